@@ -1,0 +1,9 @@
+//! What Penstock's tests and benchmarks share. Not published.
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a broken set-up should fail its test"
+)]
+
+pub mod bench;
