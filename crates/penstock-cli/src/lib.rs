@@ -1,0 +1,5 @@
+//! The `penstock` binary as a library, so that tests and benchmarks can reach it.
+
+mod commands;
+
+pub use commands::Cli;
