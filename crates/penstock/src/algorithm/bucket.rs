@@ -1,0 +1,345 @@
+//! The token bucket and the leaky bucket, which are one state machine (GCRA).
+//!
+//! The state is the time at which the bucket is full again. Each permit moves that time on by the
+//! gap, `period / count`, and a request must wait until the bucket is within `burst` gaps of full:
+//!
+//! ```text
+//!     now                  full_at      full_at + cost * gap
+//!      |------- debt -------|---- cost ----|
+//!      |----- burst * gap -----|-- wait ---|      granted if wait <= queue * gap
+//! ```
+//!
+//! A gap is rarely a whole number of microseconds, so amounts are counted in ticks, of which a
+//! microsecond has `count` and a permit has `period`. Nothing is rounded, and a debt in ticks is
+//! the same number of permits whatever the count becomes.
+
+use std::num::NonZeroU64;
+
+use super::{Ask, CEILING, Ledger, Patience, Warmth};
+use crate::{Count, Decision, LimitError, Outcome};
+
+/// A whole burst and queue must refill within this time, about 71 years.
+const LONGEST_REFILL: u128 = 1 << 51;
+
+/// A bucket's settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bucket {
+    pub(super) count: Count,
+    /// Ticks in a permit.
+    pub(super) permit: NonZeroU64,
+    /// A permit in microseconds and leftover ticks.
+    gap: (u64, u64),
+    pub(super) burst_ticks: u128,
+    queue_ticks: u128,
+    burst: u64,
+    queue: u64,
+    warm_up: Option<NonZeroU64>,
+    debt_as_time: bool,
+    /// The time to refill all but one permit, rounded down. A longer debt leaves none.
+    pub(crate) exhausted_past: u64,
+}
+
+/// When a bucket is full again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level {
+    /// The whole microseconds of that time.
+    pub full_at: u64,
+    /// The ticks past them, fewer than the count's digits.
+    pub ticks: u64,
+    /// The count at the last charge. The bucket refills at it until the next.
+    pub count: Count,
+}
+
+/// All that a bucket remembers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BucketState {
+    /// When it is full again.
+    pub level: Level,
+    /// Kept by a bucket with a warm-up.
+    pub warmth: Option<Warmth>,
+    /// Kept from a reservation until the bucket is full again.
+    pub ledger: Option<Ledger>,
+}
+
+impl Level {
+    /// The first whole microsecond at which the bucket is full.
+    #[inline(always)]
+    pub fn idle_at(&self) -> u64 {
+        self.full_at + u64::from(self.ticks > 0)
+    }
+
+    /// The ticks still to refill.
+    #[inline(always)]
+    pub(super) fn debt(&self, now: u64) -> u128 {
+        match self.full_at.checked_sub(now) {
+            Some(ahead) => product(ahead, self.count.units) + u128::from(self.ticks),
+            None => 0,
+        }
+    }
+
+    pub(super) fn owing(debt: u128, now: u64, count: Count) -> Self {
+        let (micros, ticks) = divide(debt, count.units);
+        Self { full_at: now.saturating_add(micros).min(CEILING), ticks, count }
+    }
+}
+
+impl BucketState {
+    pub(crate) fn idle_at(&self) -> u64 {
+        self.level.idle_at().max(self.warmth.map_or(0, |warmth| warmth.cold_at))
+    }
+}
+
+impl From<Level> for BucketState {
+    #[inline(always)]
+    fn from(level: Level) -> Self {
+        Self { level, warmth: None, ledger: None }
+    }
+}
+
+impl Bucket {
+    pub(crate) fn new(
+        count: Count,
+        period: u64,
+        burst: u64,
+        queue: u64,
+        warm_up: Option<u64>,
+        debt_as_time: bool,
+    ) -> Result<Self, LimitError> {
+        let permit = period
+            .checked_mul(count.denominator())
+            .filter(|&ticks| ticks < 1 << 62)
+            .and_then(NonZeroU64::new);
+        let Some(permit) = permit.filter(|_| count.units > 0) else {
+            return Err(LimitError::new(
+                "limit",
+                format!("`{count}` has too many decimals for so long a period"),
+            ));
+        };
+        let (burst_ticks, queue_ticks) =
+            (product(burst, permit.get()), product(queue, permit.get()));
+        for (name, permits, ticks) in
+            [("burst", burst, burst_ticks), ("queue", queue, burst_ticks + queue_ticks)]
+        {
+            if permits > Count::MAX {
+                return Err(LimitError::new(name, format!("`{name}` is at most {}", Count::MAX)));
+            }
+            if ticks / u128::from(count.units) > LONGEST_REFILL {
+                return Err(LimitError::new(
+                    name,
+                    format!("a `{name}` of {permits} takes over 70 years at this rate"),
+                ));
+            }
+        }
+        Ok(Self {
+            count,
+            permit,
+            gap: divide(permit.get().into(), count.units),
+            burst_ticks,
+            queue_ticks,
+            burst,
+            queue,
+            warm_up: warm_up.and_then(NonZeroU64::new),
+            debt_as_time,
+            exhausted_past: divide(burst_ticks.saturating_sub(permit.get().into()), count.units).0,
+        })
+    }
+
+    /// The count of its rate. A microsecond has as many ticks as the count's digits say.
+    pub fn count(&self) -> Count {
+        self.count
+    }
+
+    /// The ticks in a permit.
+    pub fn ticks_per_permit(&self) -> u64 {
+        self.permit.get()
+    }
+
+    /// The permits that it holds.
+    pub fn burst(&self) -> u64 {
+        self.burst
+    }
+
+    /// The permits that may wait.
+    pub fn queue(&self) -> u64 {
+        self.queue
+    }
+
+    /// The length of its warm-up.
+    #[inline(always)]
+    pub fn warm_up(&self) -> Option<u64> {
+        self.warm_up.map(NonZeroU64::get)
+    }
+
+    /// Whether a change of rate keeps the time until full, and not the permits used.
+    pub fn debt_as_time(&self) -> bool {
+        self.debt_as_time
+    }
+
+    pub(super) fn full(&self) -> BucketState {
+        Level { full_at: 0, ticks: 0, count: self.count }.into()
+    }
+
+    /// Whether `level` is all the state that `ask` needs, so that [`Self::pour`] can answer it.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, level: &Level, ask: Ask) -> bool {
+        level.count == self.count && self.warm_up.is_none() && !ask.reserve
+    }
+
+    #[inline(always)]
+    pub(super) fn decide(&self, state: &mut BucketState, now: u64, ask: Ask) -> Decision {
+        if self.is_plain(&state.level, ask) && state.ledger.is_none() && state.warmth.is_none() {
+            self.pour(&mut state.level, now, ask, 0)
+        } else {
+            self.decide_in_full(state, now, ask)
+        }
+    }
+
+    /// The most debt with which `ask` is granted. `None` if not even a full bucket would do.
+    #[inline(always)]
+    pub fn most_debt(&self, ask: Ask) -> Option<u128> {
+        let patience = match ask.patience {
+            Patience::Queue => self.queue_ticks,
+            Patience::QueueUpTo(micros) => self.queue_ticks.min(product(micros, self.count.units)),
+            Patience::Exactly(_) if ask.judged_cost() > self.burst + self.queue => return None,
+            Patience::Exactly(micros) => {
+                product(micros.min(LONGEST_REFILL as u64), self.count.units)
+            }
+        };
+        (self.burst_ticks + patience).checked_sub(self.ticks(ask.judged_cost()))
+    }
+
+    /// Decides on a level of this bucket's own count. A charge takes `surcharge` longer to refill.
+    #[inline(always)]
+    pub(crate) fn pour(&self, level: &mut Level, now: u64, ask: Ask, surcharge: u64) -> Decision {
+        let mut debt = level.debt(now);
+        let (outcome, pause) = match self.most_debt(ask) {
+            Some(most) if debt > most && !ask.is_forced() => (Outcome::Refused, debt - most),
+            None if !ask.is_forced() => (Outcome::TooLarge, 0),
+            _ => {
+                let wait = (debt + self.ticks(ask.judged_cost())).saturating_sub(self.burst_ticks);
+                if ask.spends() {
+                    self.extend(level, now, ask.cost, surcharge);
+                    debt = level.debt(now);
+                }
+                (if wait > 0 { Outcome::Delayed } else { Outcome::Allowed }, wait)
+            }
+        };
+        let pause = if pause > 0 { divide_up(pause, self.count.units) } else { 0 };
+        let remaining = divide(self.burst_ticks.saturating_sub(debt), self.permit.get()).0;
+        Decision::new(outcome, pause, remaining, level.idle_at().saturating_sub(now))
+    }
+
+    #[inline(always)]
+    fn extend(&self, level: &mut Level, now: u64, cost: u64, surcharge: u64) {
+        let (start, start_ticks) =
+            if level.full_at < now { (now, 0) } else { (level.full_at, level.ticks) };
+        let (micros, ticks) = self.time_for(cost);
+        let carry = start_ticks + ticks >= self.count.units;
+        level.ticks = start_ticks + ticks - if carry { self.count.units } else { 0 };
+        level.full_at = (start + micros + u64::from(carry) + surcharge).min(CEILING);
+    }
+
+    /// The time that `permits` take to refill, in microseconds and leftover ticks.
+    #[inline(always)]
+    pub fn time_for(&self, permits: u64) -> (u64, u64) {
+        if permits == 1 {
+            return self.gap;
+        }
+        let (micros, ticks) = divide(self.ticks(permits), self.count.units);
+        (micros.min(CEILING), ticks)
+    }
+
+    #[inline(always)]
+    pub(super) fn ticks(&self, permits: u64) -> u128 {
+        product(permits, self.permit.get())
+    }
+
+    /// Decides with a warm-up, a ledger or a changed count.
+    #[inline(never)]
+    fn decide_in_full(&self, state: &mut BucketState, now: u64, ask: Ask) -> Decision {
+        let before = state.level;
+        let warming = self.warm_up.map(|length| self.warm(state, length, now, ask.cost));
+        let mut level = self.restate(before, now);
+        let decision =
+            self.pour(&mut level, now, ask, warming.map_or(0, |warming| warming.surcharge));
+        if decision.is_allowed() && ask.spends() {
+            let ledger = state
+                .ledger
+                .filter(|_| before.debt(now) > 0)
+                .or(ask.reserve.then(|| Ledger::open(now)));
+            let warmth = warming.map(|warming| warming.warmth(self, level));
+            *state =
+                BucketState { level, warmth, ledger: ledger.map(|ledger| ledger.charge(ask.cost)) };
+            return decision;
+        }
+        if self.debt_as_time {
+            return decision;
+        }
+        // Uncharged, the bucket goes on refilling at its old count, so the times follow that.
+        let pause = match self.most_debt(ask).filter(|_| decision.outcome() == Outcome::Refused) {
+            Some(most) => {
+                let most = most.saturating_mul(before.count.denominator().into())
+                    / u128::from(self.count.denominator());
+                divide_up(before.debt(now).saturating_sub(most), before.count.units)
+            }
+            None => crate::clock::micros(decision.wait()),
+        };
+        Decision::new(
+            decision.outcome(),
+            pause,
+            decision.remaining(),
+            before.idle_at().saturating_sub(now),
+        )
+    }
+
+    /// The same usage, refilling at this bucket's count from `now` on.
+    fn restate(&self, level: Level, now: u64) -> Level {
+        if level.count == self.count {
+            level
+        } else if self.debt_as_time {
+            Level { full_at: level.idle_at(), ticks: 0, count: self.count }
+        } else {
+            let debt = level.debt(now).saturating_mul(self.count.denominator().into());
+            Level::owing(debt.div_ceil(level.count.denominator().into()), now, self.count)
+        }
+    }
+
+    /// The ticks of `level` that make a permit.
+    pub(super) fn permit_of(&self, level: &Level) -> u128 {
+        u128::from(self.permit.get() / self.count.denominator())
+            * u128::from(level.count.denominator())
+    }
+
+    /// [`Self::exhausted_past`] for a level of any count.
+    pub(crate) fn exhausted_past_for(&self, level: &Level) -> u64 {
+        if level.count == self.count || self.debt_as_time {
+            return self.exhausted_past;
+        }
+        divide(u128::from(self.burst - 1).saturating_mul(self.permit_of(level)), level.count.units)
+            .0
+    }
+}
+
+#[inline(always)]
+pub(super) fn product(a: u64, b: u64) -> u128 {
+    u128::from(a) * u128::from(b)
+}
+
+/// The quotient, saturating, and the remainder. It cannot panic, so an unused one costs nothing.
+#[inline(always)]
+fn divide(ticks: u128, by: u64) -> (u64, u64) {
+    let by = by.max(1);
+    match u64::try_from(ticks) {
+        Ok(ticks) => (ticks / by, ticks % by),
+        Err(_) => (
+            u64::try_from(ticks / u128::from(by)).unwrap_or(u64::MAX),
+            (ticks % u128::from(by)) as u64,
+        ),
+    }
+}
+
+#[inline(always)]
+fn divide_up(ticks: u128, by: u64) -> u64 {
+    let (quotient, remainder) = divide(ticks, by);
+    quotient.saturating_add(u64::from(remainder > 0))
+}

@@ -1,0 +1,26 @@
+//! A cap on what is in flight. A refund frees the slots.
+
+use super::Ask;
+use crate::{Decision, Outcome};
+
+/// Nobody knows when a slot will come free, so a refusal suggests a second.
+const SUGGESTED_RETRY: u64 = 1_000_000;
+
+/// A concurrency limit's settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Concurrency {
+    /// How many may be held at once.
+    pub slots: u64,
+}
+
+impl Concurrency {
+    #[inline]
+    pub(super) fn decide(&self, held: &mut u64, ask: Ask) -> Decision {
+        let outcome = ask.against(*held, self.slots);
+        if outcome == Outcome::Allowed && ask.spends() {
+            *held = held.saturating_add(ask.cost);
+        }
+        let retry = if outcome == Outcome::Refused { SUGGESTED_RETRY } else { 0 };
+        Decision::new(outcome, retry, self.slots.saturating_sub(*held), 0)
+    }
+}

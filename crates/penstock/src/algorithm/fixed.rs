@@ -1,0 +1,54 @@
+//! The fixed window: a count that starts again at each boundary of the clock or the calendar.
+
+use super::{Ask, CEILING, Calendar};
+use crate::{Decision, Outcome};
+
+/// A fixed window's settings.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FixedWindow {
+    count: u64,
+    calendar: Calendar,
+}
+
+/// What was used in the latest window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    /// When it ends, on the calendar's time line. Any earlier time counts as inside it.
+    pub ends: u64,
+    /// The permits granted in it.
+    pub used: u64,
+}
+
+impl FixedWindow {
+    pub(crate) fn new(count: u64, calendar: Calendar) -> Self {
+        Self { count, calendar }
+    }
+
+    /// The permits in a window.
+    #[inline(always)]
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Where its windows end.
+    pub fn calendar(&self) -> &Calendar {
+        &self.calendar
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide(&self, window: &mut Window, now: u64, ask: Ask) -> Decision {
+        let Window { mut ends, mut used } =
+            if now < window.ends { *window } else { Window { ends: now, used: 0 } };
+        let outcome = ask.against(used, self.count);
+        if outcome == Outcome::Allowed && ask.spends() {
+            if ends == now {
+                ends = self.calendar.end_of(now);
+            }
+            used = used.saturating_add(ask.cost).min(CEILING);
+            *window = Window { ends, used };
+        }
+        let reset = if used > 0 { ends.saturating_sub(now) } else { 0 };
+        let retry = if outcome == Outcome::Refused { reset } else { 0 };
+        Decision::new(outcome, retry, self.count.saturating_sub(used), reset)
+    }
+}

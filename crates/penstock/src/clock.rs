@@ -1,0 +1,237 @@
+//! The only module that reads the time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use crate::lock::Lock;
+
+/// The last moment a clock can show, in the year 2112. It leaves room for debts below 2^53.
+const LATEST: u64 = 1 << 52;
+/// How often the calendar is compared with the system's.
+const SYNC_EVERY: u64 = 100_000;
+/// The calendar follows a step backwards by running slow by one part in this many.
+const SLEW: u64 = 32;
+
+/// A moment, in microseconds since the Unix epoch, on both of a clock's time lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Ignores changes to the system's time. Buckets and sliding windows use it.
+    pub steady: u64,
+    /// Follows the system's time. Fixed windows use it.
+    pub calendar: u64,
+}
+
+impl Now {
+    /// The moment at which both time lines show `micros`.
+    pub fn at(micros: u64) -> Self {
+        Self { steady: micros, calendar: micros }
+    }
+
+    /// Moves on to `reading` unless that is in the past, as it is for a thread that stalled.
+    #[inline(always)]
+    pub(crate) fn advance_to(&mut self, reading: Now) -> Now {
+        *self = Now {
+            steady: self.steady.max(reading.steady),
+            calendar: self.calendar.max(reading.calendar),
+        };
+        *self
+    }
+}
+
+/// Where a limiter gets the time: the system, or a [`ManualClock`].
+#[derive(Clone, Debug)]
+pub struct Clock(Arc<Source>);
+
+#[derive(Debug)]
+enum Source {
+    System(System),
+    Manual(Arc<Lock<Now>>),
+}
+
+impl Clock {
+    /// The processor's counter, tied to the system's calendar.
+    pub fn system() -> Self {
+        Self::resume(Now::default())
+    }
+
+    /// The system clock, continuing the time lines of one that last showed `stopped`.
+    ///
+    /// The time in between counts as passed, so that saved usage can be used as it is.
+    pub fn resume(stopped: Now) -> Self {
+        Self(Arc::new(Source::System(System::after(stopped))))
+    }
+
+    /// Reads the clock.
+    #[inline(always)]
+    pub fn now(&self) -> Now {
+        match &*self.0 {
+            Source::System(system) => system.now(),
+            Source::Manual(now) => read_manual(now),
+        }
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::system()
+    }
+}
+
+#[cold]
+fn read_manual(now: &Lock<Now>) -> Now {
+    *now.lock()
+}
+
+#[derive(Debug)]
+struct System {
+    counter: quanta::Clock,
+    first_tick: u64,
+    first_steady: u64,
+    /// Microseconds in a tick of the counter, times 2^64.
+    tick: u64,
+    // Both are caches: any value that they ever held gives a usable reading.
+    calendar_lead: AtomicI64,
+    synced_at: AtomicU64,
+}
+
+impl System {
+    fn after(stopped: Now) -> Self {
+        let counter = quanta::Clock::new();
+        let tick = (u128::from(counter.delta_as_nanos(0, 1 << 48)) << 16) / 1000;
+        let calendar = system_micros().max(stopped.calendar).min(LATEST);
+        let first_steady =
+            stopped.steady.saturating_add(calendar.saturating_sub(stopped.calendar)).min(LATEST);
+        Self {
+            first_tick: counter.raw(),
+            counter,
+            first_steady,
+            tick: u64::try_from(tick).unwrap_or(u64::MAX),
+            calendar_lead: AtomicI64::new(calendar as i64 - first_steady as i64),
+            synced_at: AtomicU64::new(first_steady),
+        }
+    }
+
+    #[inline(always)]
+    fn now(&self) -> Now {
+        let ticks = self.counter.raw().saturating_sub(self.first_tick);
+        let steady = self.first_steady + ((u128::from(ticks) * u128::from(self.tick)) >> 64) as u64;
+        if steady > self.synced_at.load(Relaxed) + SYNC_EVERY {
+            self.sync(steady);
+        }
+        Now { steady, calendar: steady.wrapping_add_signed(self.calendar_lead.load(Relaxed)) }
+    }
+
+    #[cold]
+    fn sync(&self, steady: u64) {
+        let elapsed = steady.saturating_sub(self.synced_at.fetch_max(steady, Relaxed));
+        if elapsed > SYNC_EVERY {
+            let wanted = system_micros() as i64 - steady as i64;
+            self.calendar_lead
+                .store(follow(self.calendar_lead.load(Relaxed), wanted, elapsed), Relaxed);
+        }
+    }
+}
+
+/// Follows a step forwards at once and one backwards slowly, so that no window opens twice and
+/// none stays shut for the length of the step.
+fn follow(lead: i64, wanted: i64, elapsed: u64) -> i64 {
+    wanted.max(lead.saturating_sub_unsigned(elapsed / SLEW))
+}
+
+fn system_micros() -> u64 {
+    micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).min(LATEST)
+}
+
+/// Whole microseconds, saturating.
+#[inline]
+pub(crate) fn micros(duration: Duration) -> u64 {
+    u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
+}
+
+/// A clock that moves only when told to. Clones show the same time.
+///
+/// ```
+/// use penstock::{Limiter, ManualClock};
+/// use std::time::Duration;
+///
+/// let time = ManualClock::new();
+/// let limiter = Limiter::with_clock("1/min", time.clock())?;
+/// assert!(limiter.check().is_allowed());
+/// assert!(!limiter.check().is_allowed());
+/// time.advance(Duration::from_secs(60));
+/// assert!(limiter.check().is_allowed());
+/// # Ok::<(), penstock::LimitError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock(Arc<Lock<Now>>);
+
+impl ManualClock {
+    /// A clock that stands at the Unix epoch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A clock that stands this long after the Unix epoch.
+    pub fn at(unix: Duration) -> Self {
+        let clock = Self::new();
+        clock.set(unix);
+        clock
+    }
+
+    /// The handle to give to a limiter or a store.
+    pub fn clock(&self) -> Clock {
+        Clock(Arc::new(Source::Manual(self.0.clone())))
+    }
+
+    /// Lets time pass.
+    pub fn advance(&self, by: Duration) {
+        let later = |time: u64| time.saturating_add(micros(by)).min(LATEST);
+        let mut now = self.0.lock();
+        *now = Now { steady: later(now.steady), calendar: later(now.calendar) };
+    }
+
+    /// Moves to this long after the Unix epoch. A limiter treats a move backwards as no move.
+    pub fn set(&self, unix: Duration) {
+        *self.0.lock() = Now::at(micros(unix).min(LATEST));
+    }
+
+    /// Changes the date without letting time pass, as setting the system's clock does.
+    pub fn set_calendar(&self, unix: Duration) {
+        self.0.lock().calendar = micros(unix).min(LATEST);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_forwards_is_followed_at_once() {
+        assert_eq!(follow(0, 86_400_000_000, SYNC_EVERY), 86_400_000_000);
+    }
+
+    #[test]
+    fn a_step_backwards_is_absorbed_without_turning_the_calendar_back() {
+        let (step, second) = (-900_000_000, 1_000_000);
+        let mut lead = 0;
+        for _ in 0..900 * SLEW {
+            let next = follow(lead, step, second);
+            assert!(lead - next < second as i64);
+            lead = next;
+        }
+        assert_eq!(lead, step);
+    }
+
+    #[test]
+    fn a_resumed_clock_counts_the_time_away_and_never_goes_back() {
+        let hour = 3_600_000_000;
+        let steady =
+            Clock::resume(Now { steady: 5, calendar: system_micros() - hour }).now().steady;
+        assert!((hour..2 * hour).contains(&steady));
+
+        let future = Now { steady: 5, calendar: system_micros() + hour };
+        let now = Clock::resume(future).now();
+        assert!(now.steady < hour && now.calendar >= future.calendar);
+    }
+}

@@ -1,0 +1,113 @@
+//! A limiter's answer.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// Granted: go ahead now.
+    Allowed,
+    /// Granted: go ahead after [`Decision::wait`].
+    Delayed,
+    /// Not now: try again after [`Decision::retry_after`].
+    #[default]
+    Refused,
+    /// Never: the limit could not grant this cost even if nobody else used it.
+    TooLarge,
+}
+
+/// A limiter's answer to one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use = "a request may go ahead only if the decision allows it"]
+pub struct Decision {
+    outcome: Outcome,
+    degraded: bool,
+    /// The wait when delayed, the retry time when refused.
+    pause: u64,
+    remaining: u64,
+    reset: u64,
+}
+
+impl Decision {
+    /// Builds a decision, for those who implement a store. Times are in microseconds; `pause` is
+    /// the wait when delayed, the retry time when refused, and otherwise zero.
+    #[inline(always)]
+    pub fn new(outcome: Outcome, pause: u64, remaining: u64, reset: u64) -> Self {
+        Self { outcome, degraded: false, pause, remaining, reset }
+    }
+
+    /// The same decision, marked as [degraded](Self::is_degraded).
+    pub fn degraded(self) -> Self {
+        Self { degraded: true, ..self }
+    }
+
+    /// What became of the request.
+    #[inline]
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// Whether the request was granted, at once or after a [wait](Self::wait).
+    #[inline]
+    pub fn is_allowed(&self) -> bool {
+        matches!(self.outcome, Outcome::Allowed | Outcome::Delayed)
+    }
+
+    /// How long a granted request must wait for its turn. Zero unless the limit has a queue.
+    #[inline]
+    pub fn wait(&self) -> Duration {
+        Duration::from_micros(if self.outcome == Outcome::Delayed { self.pause } else { 0 })
+    }
+
+    /// When a refused request would pass if nobody else came. `None` if granted or too large.
+    ///
+    /// A concurrency limit cannot know, and suggests one second.
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        (self.outcome == Outcome::Refused).then(|| Duration::from_micros(self.pause))
+    }
+
+    /// The permits that could be granted now with no wait.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// How long until nothing of the limit is in use.
+    #[inline]
+    pub fn reset(&self) -> Duration {
+        Duration::from_micros(self.reset)
+    }
+
+    /// Whether a stand-in answered, because memory was full or the store was away.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.degraded
+    }
+
+    /// Sums up the decisions of all the limits on one request, and says which of them speaks.
+    ///
+    /// That is the refusal with the longest wait or, when all granted, the limit with least left.
+    /// The answer has the longest wait of any, and is degraded if any is.
+    pub fn governing(decisions: impl IntoIterator<Item = Decision>) -> Option<(usize, Decision)> {
+        let (mut wait, mut degraded) = (0, false);
+        let noted = decisions.into_iter().inspect(|decision| {
+            degraded |= decision.degraded;
+            if decision.outcome == Outcome::Delayed {
+                wait = wait.max(decision.pause);
+            }
+        });
+        let (index, mut decision) = noted.enumerate().min_by_key(|(_, decision)| match decision
+            .outcome
+        {
+            Outcome::TooLarge => (0, 0, Reverse(0)),
+            Outcome::Refused => (1, 0, Reverse(decision.pause)),
+            Outcome::Allowed | Outcome::Delayed => (2, decision.remaining, Reverse(decision.reset)),
+        })?;
+        if decision.is_allowed() && wait > 0 {
+            (decision.outcome, decision.pause) = (Outcome::Delayed, wait);
+        }
+        Some((index, Decision { degraded, ..decision }))
+    }
+}

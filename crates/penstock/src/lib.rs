@@ -1,0 +1,38 @@
+//! An exact and fast rate limiter.
+//!
+//! ```
+//! let limiter = penstock::KeyedLimiter::new("2/min")?;
+//! assert!(limiter.check("alice").is_allowed());
+//! assert!(limiter.check("alice").is_allowed());
+//! assert!(limiter.check("alice").retry_after().is_some());
+//! # Ok::<(), penstock::LimitError>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | limit one thing | [`Limiter`] |
+//! | limit each user, address or other key | [`KeyedLimiter`] |
+//! | choose an algorithm, a burst, a queue or several limits | [`Limit::of`] |
+//! | test without sleeping | [`ManualClock`] |
+//! | keep usage somewhere else | [`store`] |
+//!
+//! Arithmetic is in integers and time in microseconds. No rate is rounded, a refusal charges
+//! nothing, and a retry at the stated time passes.
+
+pub mod algorithm;
+mod clock;
+mod decision;
+mod limit;
+mod limiter;
+mod lock;
+pub mod store;
+mod table;
+
+pub use clock::{Clock, ManualClock};
+pub use decision::{Decision, Outcome};
+pub use limit::{
+    Algorithm, Count, IntoLimits, Limit, LimitBuilder, LimitError, Limits, Period, Rate, Slices,
+    Unit, parse_count, parse_duration,
+};
+pub use limiter::{KeyedLimiter, KeyedLimiterBuilder, Limiter};
+pub use table::TableStats;

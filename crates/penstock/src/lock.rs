@@ -1,0 +1,43 @@
+//! The lock around a decision.
+
+use std::time::Duration;
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+/// A lock for sections of a few nanoseconds.
+///
+/// Releasing it is a plain store, where a mutex needs a second atomic instruction.
+#[derive(Debug, Default)]
+pub(crate) struct Lock<T>(SpinMutex<T>);
+
+pub(crate) type Guard<'a, T> = SpinMutexGuard<'a, T>;
+
+impl<T> Lock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(SpinMutex::new(value))
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    #[cold]
+    fn wait(&self) -> Guard<'_, T> {
+        let mut round = 0_u32;
+        loop {
+            match round {
+                0..6 => (0..2 << round).for_each(|_| std::hint::spin_loop()),
+                6..64 => std::thread::yield_now(),
+                // A holder of lower priority runs only if we leave the processor altogether.
+                _ => std::thread::sleep(Duration::from_micros(50)),
+            }
+            if !self.0.is_locked()
+                && let Some(guard) = self.0.try_lock()
+            {
+                return guard;
+            }
+            round = round.saturating_add(1);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Whose usage a store keeps, without the store ever seeing a key's text.
+
+use std::fmt;
+use std::hash::Hasher;
+
+use siphasher::sip::SipHasher13;
+use siphasher::sip128::{Hasher128, SipHasher13 as WideSipHasher13};
+
+use crate::table::{Digest, random_bytes};
+
+/// What a store's digests are keyed with. All who share its usage must share this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Secret(pub [u8; 16]);
+
+impl Secret {
+    /// A new secret.
+    pub fn random() -> Self {
+        Self(random_bytes())
+    }
+
+    /// Begins the digest of a client: SipHash-1-3 with 128 bits, the same in every release.
+    #[inline]
+    pub fn digest(&self) -> Digester {
+        Digester(WideSipHasher13::new_with_key(&self.0))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// The digest of a client in the making.
+#[derive(Clone, Copy)]
+pub struct Digester(WideSipHasher13);
+
+impl Digester {
+    /// Adds one part of the key. Parts never run together.
+    #[inline]
+    pub fn part(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.write(&(bytes.len() as u64).to_le_bytes());
+        self.0.write(bytes);
+        self
+    }
+
+    /// The client that the parts name.
+    #[inline]
+    pub fn finish(&self) -> Client {
+        Client(self.0.finish128().as_u128())
+    }
+}
+
+/// The digest of a key's values. It is the same under every rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Client(pub u128);
+
+/// The digest of a rule's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scope(pub u64);
+
+impl Scope {
+    /// The scope of the rule with this name.
+    pub fn named(name: &str) -> Self {
+        Self(SipHasher13::new().hash(name.as_bytes()))
+    }
+}
+
+/// One client under one rule. A store files usage under this and the limit's
+/// [identity](crate::Limit::identity).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// Who.
+    pub client: Client,
+    /// Under which rule.
+    pub scope: Scope,
+}
+
+impl Key {
+    #[inline]
+    pub(crate) fn digest(&self) -> Digest {
+        Digest { place: self.client.0 as u64 ^ self.scope.0, check: (self.client.0 >> 64) as u32 }
+    }
+}

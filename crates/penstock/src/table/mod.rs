@@ -1,0 +1,195 @@
+//! The key table: every key's state, in shards that each have a lock.
+//!
+//! A decision costs one hash, one trip to memory, one reading of the clock and one atomic
+//! instruction, and the trip is begun first so that the rest overlaps it. A shard grows by itself,
+//! which keeps each pause short, and callers take turns to sweep a few slots for idle keys.
+//!
+//! All state is behind locks. The atomics here are counters and hints, and nothing is ordered by them.
+
+mod digest;
+mod prefetch;
+mod room;
+mod shard;
+mod slot;
+mod slots;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+pub(crate) use digest::{Digest, KeyHasher, random_bytes};
+pub(crate) use shard::{Account, Shard};
+
+use crate::algorithm::Now;
+use crate::lock::{Guard, Lock};
+use prefetch::prefetch;
+use slot::Slot;
+
+pub(crate) const DEFAULT_MAX_MEMORY: usize = 1 << 30;
+/// How many keys of a batch are fetched from memory together.
+pub(crate) const BATCH: usize = 32;
+/// Each of these periods of time earns the sweep of so many slots, up to a most for one call.
+const SWEEP_EVERY: u64 = 1_000;
+const SWEEP_SLOTS: usize = 128;
+const SWEEP_MOST: usize = 4096;
+
+/// What a key table holds, and what it has had to give up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// The states held, one for each key and limit. Some may be idle.
+    pub keys: usize,
+    /// The memory that counts against the maximum.
+    pub bytes: usize,
+    /// How many keys were forgotten while still in use, to make room.
+    pub evictions: u64,
+    /// How often a newcomer was judged by a shared overflow count.
+    pub overflows: u64,
+}
+
+/// The table. Its owner keeps an `E` under each shard's lock.
+#[derive(Debug)]
+pub(crate) struct Table<E> {
+    shards: Box<[Apart<Lock<Locked<E>>>]>,
+    /// The same as in `shared`, one pointer nearer.
+    hints: Arc<[Hint]>,
+    shared: Arc<Shared>,
+    next_sweep: AtomicU64,
+    /// The shard and slot that the sweep has reached.
+    swept_to: Mutex<(usize, usize)>,
+}
+
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Locked<E> {
+    pub(crate) extra: E,
+    pub(crate) shard: Shard,
+}
+
+/// Keeps two locks from sharing a cache line.
+#[derive(Debug)]
+#[repr(align(64))]
+struct Apart<T>(T);
+
+/// Where a shard's slots were last seen. A stale or torn pair only wastes a prefetch.
+#[derive(Debug, Default)]
+struct Hint {
+    address: AtomicUsize,
+    capacity: AtomicUsize,
+}
+
+#[derive(Debug)]
+struct Shared {
+    max_memory: usize,
+    bytes: AtomicUsize,
+    evictions: AtomicU64,
+    overflows: AtomicU64,
+    hints: Arc<[Hint]>,
+}
+
+impl Shared {
+    fn is_over(&self, more: usize) -> bool {
+        self.bytes.load(Relaxed) + more > self.max_memory
+    }
+
+    fn count_bytes(&self, grown: isize) {
+        self.bytes.fetch_add(grown as usize, Relaxed);
+    }
+
+    fn count_eviction(&self) {
+        self.evictions.fetch_add(1, Relaxed);
+    }
+
+    fn count_overflow(&self) {
+        self.overflows.fetch_add(1, Relaxed);
+    }
+
+    fn publish(&self, shard: usize, address: usize, capacity: usize) {
+        self.hints[shard].address.store(address, Relaxed);
+        self.hints[shard].capacity.store(capacity, Relaxed);
+    }
+}
+
+impl<E> Table<E> {
+    pub(crate) fn new(max_memory: usize, mut extra: impl FnMut() -> E) -> Self {
+        // Large enough to rank keys in, and small enough to move in about a millisecond.
+        let count =
+            (max_memory >> 16).clamp(1, 256).max((max_memory >> 22).min(4096)).next_power_of_two();
+        let hints: Arc<[Hint]> = std::iter::repeat_with(Hint::default).take(count).collect();
+        let bytes = AtomicUsize::new(count * size_of::<Apart<Lock<Locked<E>>>>());
+        let shared = Arc::new(Shared {
+            max_memory,
+            bytes,
+            evictions: 0.into(),
+            overflows: 0.into(),
+            hints: hints.clone(),
+        });
+        let shard = |index| {
+            Apart(Lock::new(Locked { extra: extra(), shard: Shard::new(index, shared.clone()) }))
+        };
+        Self {
+            shards: (0..count).map(shard).collect(),
+            hints,
+            shared,
+            next_sweep: 0.into(),
+            swept_to: Mutex::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn shard_of(&self, key: Digest) -> usize {
+        key.place as usize & (self.shards.len() - 1)
+    }
+
+    /// Starts fetching what a decision on `key` will need.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, key: Digest) {
+        let Some(hint) = self.hints.get(self.shard_of(key)) else { return };
+        let home = slots::home(key, hint.capacity.load(Relaxed));
+        let address = hint.address.load(Relaxed).wrapping_add(home.wrapping_mul(size_of::<Slot>()));
+        prefetch(address);
+        prefetch(address.wrapping_add(64));
+    }
+
+    /// Locks a shard. Whoever needs several takes them in rising order.
+    #[inline(always)]
+    pub(crate) fn lock(&self, shard: usize) -> Guard<'_, Locked<E>> {
+        self.shards[shard].0.lock()
+    }
+
+    /// Locks each shard in turn.
+    pub(crate) fn each_shard(&self) -> impl Iterator<Item = Guard<'_, Locked<E>>> {
+        self.shards.iter().map(|shard| shard.0.lock())
+    }
+
+    /// Does a little sweeping if some is due. Call it with no lock held.
+    #[inline(always)]
+    pub(crate) fn tidy(&self, now: Now) {
+        if now.steady >= self.next_sweep.load(Relaxed) {
+            self.sweep(now);
+        }
+    }
+
+    #[cold]
+    fn sweep(&self, now: Now) {
+        let Ok(mut swept_to) = self.swept_to.try_lock() else { return };
+        let late =
+            now.steady.saturating_sub(self.next_sweep.swap(now.steady + SWEEP_EVERY, Relaxed));
+        let steps =
+            SWEEP_SLOTS * (1 + late / SWEEP_EVERY).min((SWEEP_MOST / SWEEP_SLOTS) as u64) as usize;
+        let (index, start) = *swept_to;
+        let shard = &mut self.lock(index).shard;
+        shard.advance_to(now);
+        *swept_to = shard
+            .sweep(start, steps)
+            .map_or(((index + 1) % self.shards.len(), 0), |next| (index, next));
+    }
+
+    pub(crate) fn stats(&self) -> TableStats {
+        TableStats {
+            keys: self.each_shard().map(|locked| locked.shard.slots.len()).sum(),
+            bytes: self.shared.bytes.load(Relaxed),
+            evictions: self.shared.evictions.load(Relaxed),
+            overflows: self.shared.overflows.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! How a shard grows, shrinks and stays within the table's memory.
+
+use super::slot::Slot;
+use super::slots::home;
+use super::{Digest, Shard};
+
+/// An idle key stays this long, since a client that pauses between requests will be back.
+const GRACE: u64 = 2_000_000;
+/// The key to evict is the best of this many slots, or failing that the first in [`FAR`].
+const NEAR: usize = 32;
+const FAR: usize = 256;
+/// The most keys that one call evicts.
+const MOST_EVICTIONS: usize = 8;
+/// Up to this many keys a shard is kept sparse, which is quicker and costs little.
+const FEW: usize = 1024;
+
+/// The slots to give `keys`: few enough that a key of a large table costs under 64 bytes.
+fn capacity_for(keys: usize) -> usize {
+    if keys < FEW { (keys * 3).max(8) } else { (keys * 15 / 8).max(FEW * 3) }
+}
+
+impl Shard {
+    /// Whether there is, or could be, room for a new key. Only if it will be `used` is room made.
+    pub(super) fn make_room(&mut self, key: Digest, used: bool) -> bool {
+        if self.is_crowded() && self.may_grow() {
+            self.resize();
+        }
+        if !self.is_full() {
+            return true;
+        }
+        if !used {
+            return self.victim(key).is_some();
+        }
+        self.evict_while(key, Self::is_full)
+    }
+
+    /// Makes up for `key`'s state having grown. False if its log had to lose precision for that.
+    pub(super) fn fit_after_growth(&mut self, key: Digest) -> bool {
+        if self.evict_while(key, |shard| shard.shared.is_over(0)) {
+            return true;
+        }
+        let Some(Slot::Log { log, .. }) = self.slots.find(key).map(|index| &mut self.slots[index])
+        else {
+            return true;
+        };
+        if log.entries().nth(1).is_none() {
+            return true;
+        }
+        let before = log.heap_bytes();
+        log.coarsen();
+        let grown = log.heap_bytes() as isize - before as isize;
+        self.count_heap(grown);
+        false
+    }
+
+    /// Drops the long idle keys among `steps` slots from `start` on. Returns where to go on, or
+    /// `None` at the end of the shard.
+    pub(super) fn sweep(&mut self, start: usize, steps: usize) -> Option<usize> {
+        let end = self.slots.capacity().min(start + steps);
+        for index in start..end {
+            while self.slots[index].is_idle(self.now, GRACE) {
+                self.remove(index);
+            }
+        }
+        if end < self.slots.capacity() {
+            return Some(end);
+        }
+        if self.slots.capacity() > capacity_for(self.slots.len()) * 2 {
+            self.resize();
+        }
+        None
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        let freed = self.slots.remove(index).heap_bytes();
+        self.count_heap(-(freed as isize));
+    }
+
+    pub(super) fn count_heap(&mut self, grown: isize) {
+        if grown != 0 {
+            self.heap_bytes = self.heap_bytes.wrapping_add_signed(grown);
+            self.shared.count_bytes(grown);
+        }
+    }
+
+    fn is_crowded(&self) -> bool {
+        let (keys, capacity) = (self.slots.len(), self.slots.capacity());
+        if keys < FEW { keys * 2 >= capacity } else { keys * 4 >= capacity * 3 }
+    }
+
+    fn is_full(&self) -> bool {
+        self.slots.len() * 4 >= self.slots.capacity() * 3 || self.shared.is_over(0)
+    }
+
+    /// Whether memory allows more slots, and the logs of the keys that would fill them.
+    fn may_grow(&self) -> bool {
+        let more_slots = capacity_for(self.slots.len()).saturating_sub(self.slots.capacity());
+        self.slots.capacity() == 0
+            || !self.shared.is_over(more_slots * size_of::<Slot>() + self.heap_bytes / 2)
+    }
+
+    /// Fits the slots to the keys, less those that are long idle.
+    fn resize(&mut self) {
+        let (now, before) = (self.now, self.slots.capacity());
+        let keep = |slot: &Slot| !slot.is_idle(now, GRACE);
+        let freed: usize = self.slots.iter().filter(|slot| !keep(slot)).map(Slot::heap_bytes).sum();
+        let capacity = capacity_for(self.slots.iter().filter(|slot| keep(slot)).count());
+        self.slots.rebuild(capacity, keep);
+        self.count_heap(-(freed as isize));
+        self.shared.count_bytes((capacity as isize - before as isize) * size_of::<Slot>() as isize);
+        self.shared.publish(self.index, self.slots.address(), capacity);
+    }
+
+    /// Evicts neighbours of `key` while the shard is `tight`. False if it still is.
+    fn evict_while(&mut self, key: Digest, tight: impl Fn(&Self) -> bool) -> bool {
+        for _ in 0..MOST_EVICTIONS {
+            if !tight(self) {
+                return true;
+            }
+            let Some(index) = self.victim(key) else { return false };
+            if !self.slots[index].is_idle(self.now, 0) {
+                self.shared.count_eviction();
+            }
+            self.remove(index);
+        }
+        !tight(self)
+    }
+
+    /// An idle key near `key`, or else the one that has used least of its limit. Looking near the
+    /// newcomer keeps the load even, and the sample out of any client's hands.
+    fn victim(&self, key: Digest) -> Option<usize> {
+        let mut least: Option<(f32, usize)> = None;
+        let mut index = home(key, self.slots.capacity());
+        for seen in 0..FAR.min(self.slots.capacity()) {
+            if seen >= NEAR && least.is_some() {
+                break;
+            }
+            let slot = &self.slots[index];
+            // The other limits of the same key share its place, and may be about to be charged.
+            if slot.key().is_some_and(|other| { other.place } != { key.place }) {
+                if slot.is_idle(self.now, 0) {
+                    return Some(index);
+                }
+                if let Some(share) = slot
+                    .share_used(self.now)
+                    .filter(|&share| least.is_none_or(|least| share < least.0))
+                {
+                    least = Some((share, index));
+                }
+            }
+            index = self.slots.after(index);
+        }
+        least.map(|(_, index)| index)
+    }
+}

@@ -1,0 +1,152 @@
+//! The keys behind one lock: deciding for them, and correcting them.
+
+use std::sync::Arc;
+
+use super::slot::{Rough, Slot};
+use super::slots::Slots;
+use super::{Digest, Shared};
+use crate::algorithm::{Ask, Change, Now, Receipt, State};
+use crate::{Decision, Limit};
+
+/// How many overflow counts a shard has for each rule and period.
+const OVERFLOW_COUNTS: u64 = 4;
+
+/// A part of the key table.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct Shard {
+    /// The latest time seen. Using no earlier one makes it safe to forget idle keys.
+    pub(super) now: Now,
+    pub(super) slots: Slots,
+    /// The counts that newcomers share when no key can make way for them.
+    pub(super) overflow: Slots,
+    pub(super) heap_bytes: usize,
+    pub(super) index: usize,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// One key's usage of one limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Account<'a> {
+    pub(crate) key: Digest,
+    /// Keeps the overflow counts of different rules apart.
+    pub(crate) scope: u64,
+    pub(crate) limit: &'a Limit,
+}
+
+impl Account<'_> {
+    fn overflow_key(&self) -> Digest {
+        let count = u64::from(self.key.check) % OVERFLOW_COUNTS;
+        Digest { place: self.scope.wrapping_add(count << 62), check: 0 }.of(self.limit)
+    }
+}
+
+impl Shard {
+    pub(super) fn new(index: usize, shared: Arc<Shared>) -> Self {
+        Self {
+            now: Now::default(),
+            slots: Slots::default(),
+            overflow: Slots::default(),
+            heap_bytes: 0,
+            index,
+            shared,
+        }
+    }
+
+    /// Tells the shard the time, and returns the time that it will use.
+    #[inline(always)]
+    pub(crate) fn advance_to(&mut self, reading: Now) -> Now {
+        self.now.advance_to(reading)
+    }
+
+    #[inline(always)]
+    pub(crate) fn decide(&mut self, account: Account<'_>, ask: Ask) -> Decision {
+        if let Some(index) = self.slots.find(account.key.of(account.limit))
+            && let Some(decision) =
+                self.slots[index].decide_in_place(&account.limit.mechanism, self.now, ask)
+        {
+            return decision;
+        }
+        self.reserve(account, ask).0
+    }
+
+    /// Decides, and gives the receipt that a correction will need.
+    #[inline(never)]
+    pub(crate) fn reserve(&mut self, account: Account<'_>, ask: Ask) -> (Decision, Receipt) {
+        let (now, key, limit) = (self.now, account.key.of(account.limit), account.limit);
+        let decide = |state: &mut State| {
+            (limit.mechanism.decide(state, now, ask), state.receipt(ask.cost, now))
+        };
+        let index = self.slots.find(key);
+        if index.is_none() && !self.make_room(key, ask.spends()) {
+            let (decision, receipt) = self.update_overflow(account, decide);
+            self.shared.count_overflow();
+            return (decision.degraded(), Receipt { overflow: true, ..receipt });
+        }
+        let ((decision, receipt), grown) = update(&mut self.slots, index, key, limit, decide);
+        self.count_heap(grown);
+        let coarsened = grown > 0 && !self.fit_after_growth(key);
+        (if coarsened { decision.degraded() } else { decision }, receipt)
+    }
+
+    pub(crate) fn adjust(&mut self, account: Account<'_>, change: Change) {
+        let (now, key, limit) = (self.now, account.key.of(account.limit), account.limit);
+        let adjust = |state: &mut State| limit.mechanism.adjust(state, now, change);
+        if let Change::Overspend(permits) = change {
+            _ = self.decide(account, Ask::charge(permits).with(crate::algorithm::Effect::Force));
+        } else if change.receipt().is_some_and(|receipt| receipt.overflow) {
+            self.update_overflow(account, adjust);
+        } else {
+            let index = self.slots.find(key);
+            let ((), grown) = update(&mut self.slots, index, key, limit, adjust);
+            self.count_heap(grown);
+        }
+    }
+
+    /// Forgets what a key has used. Slots stay held, since their holders will free them.
+    pub(crate) fn reset(&mut self, account: Account<'_>) {
+        if let Some(index) = self.slots.find(account.key.of(account.limit))
+            && !matches!(self.slots[index], Slot::Held { .. })
+        {
+            self.remove(index);
+        }
+    }
+
+    fn update_overflow<R>(
+        &mut self,
+        account: Account<'_>,
+        change: impl FnOnce(&mut State) -> R,
+    ) -> R {
+        let (key, now) = (account.overflow_key(), self.now);
+        let index = self.overflow.find(key);
+        if index.is_none() && self.overflow.len() * 2 >= self.overflow.capacity() {
+            let busy = self.overflow.iter().filter(|slot| !slot.is_idle(now, 0)).count();
+            self.overflow.rebuild(busy * 3 + 8, |slot| !slot.is_idle(now, 0));
+        }
+        update(&mut self.overflow, index, key, account.limit, change).0
+    }
+}
+
+/// Changes the state at `index`, or else a new one, which is kept if it was used. Also returns the
+/// bytes by which the heap grew.
+fn update<R>(
+    slots: &mut Slots,
+    index: Option<usize>,
+    key: Digest,
+    limit: &Limit,
+    change: impl FnOnce(&mut State) -> R,
+) -> (R, isize) {
+    let old = index.map(|index| std::mem::take(&mut slots[index])).unwrap_or_default();
+    let old_bytes = old.heap_bytes();
+    let (mut state, spare) = old.unpack();
+    let result = change(&mut state);
+    let (full, used) = (Rough::full(&limit.mechanism, &state), !matches!(state, State::Unused));
+    let new = Slot::new(key, state, full, spare);
+    let grown = new.heap_bytes() as isize - old_bytes as isize;
+    match index {
+        Some(index) => slots[index] = new,
+        None if used => slots.insert(new),
+        None => {}
+    }
+    (result, grown)
+}
