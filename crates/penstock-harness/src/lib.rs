@@ -7,3 +7,9 @@
 )]
 
 pub mod bench;
+pub mod http;
+pub mod load;
+pub mod nginx;
+pub mod ports;
+pub mod process;
+pub mod wait;

@@ -1,0 +1,273 @@
+//! Both ends of HTTP/1.1 over blocking sockets, so that a test controls every byte.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use crate::wait::PATIENCE;
+
+/// A request or a response.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// The request line or the status line.
+    pub line: String,
+    /// The headers in order, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// The body, with its framing removed.
+    pub body: Vec<u8>,
+}
+
+impl Message {
+    /// The status of a response.
+    pub fn status(&self) -> u16 {
+        self.target().parse().unwrap()
+    }
+
+    /// The path and query of a request.
+    pub fn target(&self) -> &str {
+        self.line.split(' ').nth(1).unwrap()
+    }
+
+    /// The first header of this lower-case name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|header| header.0 == name).map(|header| header.1.as_str())
+    }
+
+    /// The body as text.
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    /// The body as JSON.
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {}", self.text()))
+    }
+}
+
+/// One end of a connection.
+#[derive(Debug)]
+pub struct Wire<S = TcpStream>(BufReader<S>);
+
+impl Wire {
+    /// Connects to a server.
+    pub fn connect(address: SocketAddr) -> Self {
+        Self::over(patient(TcpStream::connect(address).unwrap()))
+    }
+}
+
+impl<S: Read + Write> Wire<S> {
+    /// Speaks over any stream, such as one with TLS.
+    pub fn over(stream: S) -> Self {
+        Self(BufReader::new(stream))
+    }
+
+    /// Sends `GET target` and reads the response.
+    pub fn get(&mut self, target: &str) -> Message {
+        self.request("GET", target, &[], "")
+    }
+
+    /// Sends `POST target` with a JSON body and reads the response.
+    pub fn post(&mut self, target: &str, json: impl ToString) -> Message {
+        self.request("POST", target, &[("content-type", "application/json")], json.to_string())
+    }
+
+    /// Sends a request and reads the response. `Host` is `localhost` unless given.
+    pub fn request(
+        &mut self,
+        method: &str,
+        target: &str,
+        headers: &[(&str, &str)],
+        body: impl AsRef<[u8]>,
+    ) -> Message {
+        let body = body.as_ref();
+        let mut head = format!("{method} {target} HTTP/1.1\r\n");
+        if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("host")) {
+            head += "host: localhost\r\n";
+        }
+        if !body.is_empty() {
+            head += &format!("content-length: {}\r\n", body.len());
+        }
+        head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        self.send([head.as_bytes(), b"\r\n", body].concat());
+        let response = if method == "HEAD" { self.head() } else { self.receive() };
+        response.expect("the connection closed with no whole response")
+    }
+
+    /// Sends a response with this status and body.
+    pub fn respond(&mut self, status: u16, body: impl AsRef<[u8]>) {
+        let head = format!("HTTP/1.1 {status} \r\ncontent-length: {}\r\n\r\n", body.as_ref().len());
+        self.send([head.as_bytes(), body.as_ref()].concat());
+    }
+
+    /// Sends these bytes, and says whether the other end took them.
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> bool {
+        let stream = self.0.get_mut();
+        stream.write_all(bytes.as_ref()).and_then(|()| stream.flush()).is_ok()
+    }
+
+    /// Sends one chunk of a chunked body. An empty one ends the body.
+    pub fn send_chunk(&mut self, text: &str) -> bool {
+        self.send(format!("{:x}\r\n{text}\r\n", text.len()))
+    }
+
+    /// Reads a whole message, or nothing if the connection ends first.
+    pub fn receive(&mut self) -> Option<Message> {
+        let mut message = self.head()?;
+        message.body = self.body(&message)?;
+        Some(message)
+    }
+
+    /// Reads a message up to its body.
+    pub fn head(&mut self) -> Option<Message> {
+        let mut message = Message { line: self.line()?, headers: Vec::new(), body: Vec::new() };
+        while let Some((name, value)) = self.line()?.split_once(':') {
+            message.headers.push((name.to_lowercase(), value.trim().to_owned()));
+        }
+        Some(message)
+    }
+
+    /// Reads the body that follows `head`.
+    pub fn body(&mut self, head: &Message) -> Option<Vec<u8>> {
+        if head.header("transfer-encoding").is_none() {
+            return self.bytes(head.header("content-length").map_or(0, |n| n.parse().unwrap()));
+        }
+        let mut body = Vec::new();
+        loop {
+            match self.chunk()? {
+                chunk if chunk.is_empty() => return Some(body),
+                chunk => body.extend(chunk),
+            }
+        }
+    }
+
+    /// Reads one chunk of a chunked body. The last is empty.
+    pub fn chunk(&mut self) -> Option<Vec<u8>> {
+        let length = usize::from_str_radix(&self.line()?, 16).unwrap();
+        let chunk = self.bytes(length)?;
+        self.line().map(|_| chunk)
+    }
+
+    /// Reads exactly this many bytes.
+    pub fn bytes(&mut self, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        unless_closed(self.0.read_exact(&mut bytes)).map(|()| bytes)
+    }
+
+    /// Waits for the other end to close, and returns what it sent until then.
+    pub fn until_closed(&mut self) -> Vec<u8> {
+        let mut rest = Vec::new();
+        unless_closed(self.0.read_to_end(&mut rest));
+        rest
+    }
+
+    fn line(&mut self) -> Option<String> {
+        let mut line = String::new();
+        unless_closed(self.0.read_line(&mut line))?;
+        line.strip_suffix("\r\n").map(str::to_owned)
+    }
+}
+
+fn patient(stream: TcpStream) -> TcpStream {
+    stream.set_nodelay(true).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+/// A silent peer must fail the test, and not pass for one that closed.
+fn unless_closed<T>(result: std::io::Result<T>) -> Option<T> {
+    let silent = result.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock);
+    assert!(!silent, "the other end neither sent nor closed");
+    result.ok()
+}
+
+/// A server that a test scripts, with a thread for each connection. It stops listening when dropped.
+#[derive(Debug)]
+pub struct Origin {
+    /// Where it listens.
+    pub address: SocketAddr,
+    seen: Arc<Seen>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    requests: Mutex<Vec<Message>>,
+    connections: AtomicUsize,
+    stopped: AtomicBool,
+}
+
+impl Origin {
+    /// Answers 200 and `ok` to everything.
+    pub fn ok() -> Self {
+        Self::answering(|_, wire| wire.respond(200, "ok"))
+    }
+
+    /// Reads and records each request, and has `answer` respond to it.
+    pub fn answering(answer: impl Fn(&Message, &mut Wire) + Send + Sync + 'static) -> Self {
+        Self::answering_at(crate::ports::free_address(), answer)
+    }
+
+    /// The same as [`Origin::answering`], at a chosen address.
+    pub fn answering_at(
+        address: SocketAddr,
+        answer: impl Fn(&Message, &mut Wire) + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(address, move |stream, seen| {
+            let mut wire = Wire::over(stream);
+            while let Some(request) = wire.receive() {
+                seen.requests.lock().unwrap().push(request.clone());
+                answer(&request, &mut wire);
+            }
+        })
+    }
+
+    /// Hands each connection to `serve`, and closes it when that returns.
+    pub fn raw(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
+        Self::start(crate::ports::free_address(), move |stream, _| serve(stream))
+    }
+
+    fn start(
+        address: SocketAddr,
+        serve: impl Fn(TcpStream, &Seen) + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
+        let (seen, serve) = (Arc::new(Seen::default()), Arc::new(serve));
+        let shared = seen.clone();
+        let acceptor = thread::spawn(move || {
+            for stream in listener.incoming().take_while(|_| !shared.stopped.load(SeqCst)) {
+                shared.connections.fetch_add(1, SeqCst);
+                let (seen, serve) = (shared.clone(), serve.clone());
+                thread::spawn(move || serve(patient(stream.unwrap()), &seen));
+            }
+        });
+        Self { address, seen, acceptor: Some(acceptor) }
+    }
+
+    /// Its address as a URL.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The requests recorded so far.
+    pub fn requests(&self) -> Vec<Message> {
+        self.seen.requests.lock().unwrap().clone()
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.seen.connections.load(SeqCst)
+    }
+}
+
+impl Drop for Origin {
+    fn drop(&mut self) {
+        self.seen.stopped.store(true, SeqCst);
+        // The acceptor looks at the flag only when a connection arrives.
+        if let (Ok(_), Some(acceptor)) = (TcpStream::connect(self.address), self.acceptor.take()) {
+            let _ = acceptor.join();
+        }
+    }
+}
