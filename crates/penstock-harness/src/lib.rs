@@ -12,4 +12,5 @@ pub mod load;
 pub mod nginx;
 pub mod ports;
 pub mod process;
+pub mod redis;
 pub mod wait;
