@@ -79,6 +79,11 @@ impl Store for MemoryStore {
     }
 
     fn decide<'a>(&'a self, requests: &'a mut [Request<'_>]) -> Pending<'a, ()> {
+        self.decide_now(requests);
+        Pending::ready(())
+    }
+
+    fn decide_now(&self, requests: &mut [Request<'_>]) -> bool {
         for requests in requests.chunks_mut(BATCH) {
             requests
                 .iter()
@@ -88,7 +93,7 @@ impl Store for MemoryStore {
             requests.iter_mut().for_each(|request| self.decide_one(request, now));
             self.table.tidy(now);
         }
-        Pending::ready(())
+        true
     }
 
     fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>> {

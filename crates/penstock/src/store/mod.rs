@@ -37,6 +37,12 @@ pub trait Store: Send + Sync {
     /// Decides the requests in order, and writes the answers into them.
     fn decide<'a>(&'a self, requests: &'a mut [Request<'_>]) -> Pending<'a, ()>;
 
+    /// Does what [`decide`](Self::decide) does if that needs no waiting, which spares the caller
+    /// a future that owns the requests. `false` means that nothing was decided or charged.
+    fn decide_now(&self, _requests: &mut [Request<'_>]) -> bool {
+        false
+    }
+
     /// Corrects earlier charges. It takes effect whether or not the answer is awaited.
     fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>>;
 
