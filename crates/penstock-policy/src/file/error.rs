@@ -1,0 +1,78 @@
+//! What is wrong with a rules file, and where.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+pub(super) type Result<T> = std::result::Result<T, Fault>;
+
+/// A mistake at some bytes of the file.
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub(super) at: Range<usize>,
+    pub(super) message: String,
+}
+
+/// Why a rules file cannot be used: the file, the line, the offending text and the fix.
+pub struct ConfigError {
+    summary: String,
+    snippet: Option<String>,
+}
+
+impl ConfigError {
+    pub(super) fn of_file(file: &str, message: impl fmt::Display) -> Self {
+        Self { summary: format!("{file}: {message}"), snippet: None }
+    }
+
+    pub(super) fn new(file: &str, source: &str, Fault { at, message }: Fault) -> Self {
+        // A fault at the very end belongs to the last line that has something on it.
+        let start = source.floor_char_boundary(at.start.min(source.trim_end().len()));
+        let line_start = source[..start].rfind(['\n', '\r']).map_or(0, |end| end + 1);
+        let line = source[line_start..].split(['\n', '\r']).next().unwrap_or_default();
+        let before = &source[..line_start];
+        let number = 1 + before.matches('\n').count().max(before.matches('\r').count());
+        let from = start - line_start;
+        let to = line.floor_char_boundary(at.end.saturating_sub(line_start)).max(from);
+        let column = 1 + line[..from].chars().count();
+
+        let snippet = Snippet::source(line)
+            .line_start(number)
+            .annotation(AnnotationKind::Primary.span(from..to));
+        let report = Renderer::plain().render(&[Level::ERROR.primary_title("").element(snippet)]);
+        Self {
+            summary: format!("{file}:{number}:{column}: {}", printable(&message)),
+            snippet: report.split_once('\n').map(|(_title, snippet)| snippet.to_owned()),
+        }
+    }
+
+    /// The place and the message on one line. It leaves out the quoted line of the file, which
+    /// may hold a secret, so this is the form to log.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+}
+
+/// Spells out what would break the line or cannot be seen.
+fn printable(message: &str) -> String {
+    let spell = |c: char| match c {
+        '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    message.chars().map(spell).collect()
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)?;
+        self.snippet.iter().try_for_each(|snippet| write!(f, "\n{snippet}"))
+    }
+}
+
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for ConfigError {}

@@ -1,0 +1,164 @@
+//! Every field of the rules file. The reader accepts these and no others, and the JSON Schema for
+//! editors is made from them.
+
+use serde_json::{Value, json};
+
+pub(super) struct Field {
+    pub(super) name: &'static str,
+    shape: Shape,
+    about: &'static str,
+}
+
+#[derive(Clone, Copy)]
+enum Shape {
+    /// Text, or a number or boolean that is read as text.
+    Scalar,
+    Text,
+    Number,
+    Boolean,
+    /// Text for which an editor should offer these words.
+    Word(&'static [&'static str]),
+    Object {
+        fields: &'static [&'static [Field]],
+        required: &'static [&'static str],
+    },
+    /// A map whose keys the user chooses.
+    Map(&'static Shape),
+    List(&'static Shape),
+    OneOrMany(&'static Shape),
+    Either(&'static Shape, &'static Shape),
+}
+
+use Shape::{Boolean, Either, List, Map, Number, Object, OneOrMany, Scalar, Text, Word};
+
+const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
+    Field { name, shape, about }
+}
+
+const fn object(fields: &'static [&'static [Field]]) -> Shape {
+    Object { fields, required: &[] }
+}
+
+#[rustfmt::skip]
+pub(super) const FILE: &[Field] = &[
+    field("rules", List(&Object { fields: &[RULE, TERMS], required: &["name"] }), "Every rule that matches a request applies to it."),
+    field("tiers", object(&[TIERS]), "Which tier each key is in. Any other key is in the tier `default`."),
+    field("store", object(&[STORE]), "Where usage is kept."),
+    field("listen", object(&[LISTEN]), "The listeners to start. Default: gateway, api and admin on 127.0.0.1, ports 8080 to 8082."),
+    field("upstream", OneOrMany(&Text), "The server that the gateway protects, such as http://127.0.0.1:3000. A list is balanced."),
+    field("trusted_proxies", OneOrMany(&Text), "Addresses and ranges whose forwarding header is believed. Default: none."),
+    field("client_ip_header", Text, "Where a trusted proxy puts the client's address. Default: X-Forwarded-For."),
+    field("api_token", Scalar, "Guards the api, grpc and resp listeners. `none` opens them off loopback."),
+    field("admin_token", Scalar, "Guards the admin listener. `none` opens it off loopback."),
+    field("workers", Number, "How many threads serve requests. Default: one for each core."),
+    field("$schema", Text, "Tells an editor where this schema is. Penstock ignores it."),
+];
+
+#[rustfmt::skip]
+pub(super) const LISTEN: &[Field] = &[
+    field("gateway", Scalar, "The reverse proxy, such as 0.0.0.0:8080."),
+    field("api", Scalar, "/v1/check and forward authentication."),
+    field("admin", Scalar, "The dashboard, metrics and the admin API."),
+    field("grpc", Scalar, "Envoy's rate limit service."),
+    field("resp", Scalar, "The Redis protocol."),
+];
+
+#[rustfmt::skip]
+pub(super) const STORE: &[Field] = &[
+    field("url", Text, "A Redis or Valkey to share usage through. Default: the embedded store."),
+    field("data_dir", Text, "Where the embedded store keeps its file. Default: penstock-data."),
+    field("max_memory", Scalar, "The most memory for usage. Default: 1GiB."),
+    field("prefix", Scalar, "What every Redis key begins with. Default: penstock."),
+    field("timeout", Text, "The longest that a decision waits for Redis. Default: 100ms."),
+    field("on_failure", Word(&["local", "allow", "refuse"]), "What to do while Redis is away. Default: local."),
+];
+
+#[rustfmt::skip]
+pub(super) const TIERS: &[Field] = &[
+    field("key", Text, "The attribute whose values are in tiers, such as header.x-api-key."),
+    field("members", Map(&OneOrMany(&Scalar)), "For each tier, the keys in it."),
+    field("attribute", Text, "The attribute in which a trusted caller names the tier. Default: tier."),
+];
+
+const SELECTOR: Shape = OneOrMany(&Map(&OneOrMany(&Scalar)));
+
+#[rustfmt::skip]
+pub(super) const RULE: &[Field] = &[
+    field("name", Scalar, "Usage is kept under this name, so renaming a rule starts it afresh."),
+    field("match", SELECTOR, "Attributes that must all match, or a list of such maps. Default: every request."),
+    field("except", SELECTOR, "Requests to exempt, in the form of `match`."),
+    field("key", OneOrMany(&Text), "The attributes to count by. Default: one count for all."),
+    field("if_missing", Word(&["ip", "skip", "refuse"]), "What to do when a request lacks part of the key. Default: its ip stands in."),
+    field("cost", Scalar, "A number, or the attribute that holds one. Default: the request's cost."),
+    field("count_status", OneOrMany(&Scalar), "Count only responses with these statuses, such as 401 or 5xx."),
+    field("shadow", Boolean, "Count and report, but never refuse or delay."),
+    field("scope", Word(&["shared", "local", "split"]), "How several nodes share the limit. Default: shared."),
+    field("lease", Boolean, "Let a node take a hot key's permits from Redis in blocks."),
+    field("tiers", Map(&object(&[TERMS])), "Other terms for some tiers."),
+    field("overrides", Map(&object(&[TERMS])), "Other terms for some values of the key's first attribute."),
+];
+
+/// What a tier or an override can change.
+#[rustfmt::skip]
+pub(super) const TERMS: &[Field] = &[
+    field("limit", OneOrMany(&Text), "A rate such as 100/min, a list of rates, or `unlimited`."),
+    field("concurrency", Number, "In place of `limit`: the most requests in flight."),
+    field("algorithm", Word(&["sliding-window", "fixed-window", "token-bucket", "leaky-bucket"]), "Default: chosen by the options, and with none the sliding window."),
+    field("burst", Number, "How many permits a token bucket holds."),
+    field("queue", Number, "How many requests may wait for their turn."),
+    field("warm_up", Text, "How long a cold bucket takes to reach its full rate, such as 3s."),
+    field("slices", Number, "How finely a sliding window remembers: a number, or `exact`. Default: 64."),
+    field("time_zone", Text, "The calendar of a fixed window, such as Asia/Shanghai. Default: UTC."),
+    field("refusal", object(&[REFUSAL]), "What a refused user is told."),
+];
+
+const TRANSLATED: Shape = Either(&Text, &object(&[LANGUAGES]));
+
+#[rustfmt::skip]
+pub(super) const REFUSAL: &[Field] = &[
+    field("status", Number, "The HTTP status, from 400 to 599. Default: 429."),
+    field("message", TRANSLATED, "The message, or one for each language."),
+    field("tips", TRANSLATED, "Advice, or some for each language."),
+];
+
+pub(super) const LANGUAGES: &[Field] =
+    &[field("en", Text, "In English."), field("zh", Text, "In Chinese.")];
+
+/// The JSON Schema of the rules file, for editors.
+pub fn json_schema() -> String {
+    let mut schema = Object { fields: &[FILE], required: &["rules"] }.schema();
+    schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+    schema["title"] = json!("Penstock rules");
+    format!("{schema:#}\n")
+}
+
+impl Shape {
+    /// Any single value may be text, since `${NAME}` and `10,000` are.
+    fn schema(&self) -> Value {
+        let list = |item: &Self| json!({ "type": "array", "items": item.schema() });
+        match self {
+            Scalar => json!({ "type": ["string", "number", "boolean"] }),
+            Text => json!({ "type": "string" }),
+            Number => json!({ "type": ["integer", "string"], "minimum": 0 }),
+            Boolean => json!({ "type": ["boolean", "string"] }),
+            Word(words) => {
+                json!({ "anyOf": [{ "enum": words }, { "pattern": r"\$\{", "type": "string" }] })
+            }
+            Map(value) => json!({ "type": "object", "additionalProperties": value.schema() }),
+            List(item) => list(item),
+            OneOrMany(item) => json!({ "anyOf": [item.schema(), list(item)] }),
+            Either(one, other) => json!({ "anyOf": [one.schema(), other.schema()] }),
+            Object { fields, required } => {
+                let mut schema = json!({ "type": "object", "additionalProperties": false });
+                for Field { name, shape, about } in fields.iter().copied().flatten() {
+                    schema["properties"][name] = shape.schema();
+                    schema["properties"][name]["description"] = json!(about);
+                }
+                if !required.is_empty() {
+                    schema["required"] = json!(required);
+                }
+                schema
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Reading `match` and `except`.
+
+use ipnet::IpNet;
+
+use super::error::Result;
+use super::node::Node;
+use super::tiers;
+use crate::matching::{Clause, Condition, PathPattern, Selector, Test};
+use crate::policy::Tiers;
+use crate::{Kind, Name, Via, words};
+
+pub(super) fn read(node: &Node<'_>, tiers: &mut Tiers) -> Result<Selector> {
+    node.each(|node| clause(node, tiers)).map(Selector)
+}
+
+fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
+    let mut conditions: Vec<Condition> = Vec::new();
+    let example = "attributes and their values, such as `{ path: /api/* }`";
+    for (key, values) in node.entries().map_err(|_| node.expected(example))? {
+        let name: Name = key.parse()?;
+        if conditions.iter().any(|earlier| earlier.name == name) {
+            return Err(key.fault(format_args!("`{name}` is given twice; list its values in [ ]")));
+        }
+        if values.is_empty() {
+            return Err(key.fault(format_args!("`{name}` has no value; \"*\" matches any")));
+        }
+        let written = values.at_least_one()?.iter().map(Node::text).collect::<Result<Vec<_>>>()?;
+        let test = match name.kind() {
+            Kind::Ip => Test::networks(&values.each(networks)?.concat()),
+            Kind::Path | Kind::Route => Test::Paths(values.each(|v| path(v, name.kind()))?),
+            kind => {
+                values.each(|value| check_text(value, kind, tiers))?;
+                Test::text(&name, written.iter().copied())
+            }
+        };
+        conditions.push(Condition { shown: words::condition(&name, &written), name, test });
+    }
+    conditions.sort_by_key(|condition| condition.name.kind() == Kind::Param);
+    Ok(Clause(conditions))
+}
+
+fn networks(node: &Node<'_>) -> Result<Vec<IpNet>> {
+    match node.is_word("*") {
+        true => Ok(vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())]),
+        false => Ok(vec![node.network()?]),
+    }
+}
+
+fn path(node: &Node<'_>, kind: Kind) -> Result<PathPattern> {
+    let text = node.text()?.trim();
+    if kind == Kind::Path && !text.starts_with(['/', '*']) {
+        return Err(node.fault("a path pattern begins with `/`, as in /api/* or \"/orders/{id}\""));
+    }
+    if text.contains(", /") || text.contains(",/") {
+        return Err(node.fault("write several paths as a list: [/a, /b]"));
+    }
+    node.parse()
+}
+
+/// Refuses a value that no request could have, since its rule would silently never apply.
+fn check_text(node: &Node<'_>, kind: Kind, tiers: &mut Tiers) -> Result<()> {
+    let text = node.text()?;
+    let holds_only =
+        |others: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+    match kind {
+        Kind::Method if text.contains([',', '|', ' ']) => {
+            Err(node.fault("write one method, or several as a list: [GET, POST]"))
+        }
+        Kind::Host if !holds_only("-._*:[]") => {
+            Err(node.fault("write a host in ASCII and with no scheme or path: api.example.com"))
+        }
+        Kind::Via | Kind::Tier if text.contains('*') => Ok(()),
+        Kind::Via => node.choice(&Via::ALL.map(|via| (via.as_str(), ()))),
+        Kind::Tier => tiers::declare(tiers, node).map(drop),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,306 @@
+//! The parts of the file that concern the server rather than the rules.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use http::{HeaderName, Uri};
+use ipnet::IpNet;
+use subtle::ConstantTimeEq;
+
+use super::error::Result;
+use super::node::{Fields, Node};
+use super::schema;
+
+const MAX_WORKERS: usize = 1024;
+const LEAST_MEMORY: u64 = 64 << 10;
+
+/// What a server needs in order to start, with defaults applied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The listeners to start. One that is off loopback has its token, or was told `none`.
+    pub listen: Listen,
+    /// How many threads serve requests, if the file says.
+    pub workers: Option<NonZeroUsize>,
+    /// The gateway's upstreams: `http` or `https`, each with a host. Never empty with a gateway.
+    pub upstreams: Vec<Uri>,
+    /// The peers whose `client_ip_header` is believed.
+    pub trusted_proxies: Vec<IpNet>,
+    /// Where a trusted proxy puts the client's address.
+    pub client_ip_header: HeaderName,
+    /// Guards api, grpc and resp.
+    pub api_token: Option<Token>,
+    /// Guards admin.
+    pub admin_token: Option<Token>,
+    /// Where usage is kept.
+    pub store: StoreSettings,
+}
+
+/// The address of each listener that is to start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Listen {
+    /// The reverse proxy.
+    pub gateway: Option<SocketAddr>,
+    /// `/v1/check` and its kin.
+    pub api: Option<SocketAddr>,
+    /// The dashboard, metrics and the admin API.
+    pub admin: Option<SocketAddr>,
+    /// Envoy's rate limit service.
+    pub grpc: Option<SocketAddr>,
+    /// The Redis protocol.
+    pub resp: Option<SocketAddr>,
+}
+
+/// The file's `store`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoreSettings {
+    /// A Redis to use in place of the embedded store. It may hold a password.
+    pub url: Option<String>,
+    /// Where the embedded store keeps its file.
+    pub data_dir: PathBuf,
+    /// The most bytes of memory for usage.
+    pub max_memory: usize,
+    /// What every Redis key begins with.
+    pub prefix: String,
+    /// The longest that a decision waits for Redis.
+    pub timeout: Duration,
+    /// What to do while Redis is away.
+    pub on_failure: OnFailure,
+}
+
+/// What to do while the store is away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    /// Enforce this node's share from memory.
+    #[default]
+    Local,
+    /// Grant everything.
+    Allow,
+    /// Answer 503.
+    Refuse,
+}
+
+/// A listener's secret.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Token(Box<str>);
+
+impl Token {
+    /// Whether a caller presented this token. The time taken shows nothing but its length.
+    pub fn matches(&self, presented: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(presented).into()
+    }
+
+    /// The secret itself, for a client to send.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Settings {
+    /// The fields that differ in `newer`, and that a running server does not take up.
+    pub fn needing_restart(&self, newer: &Self) -> Vec<&'static str> {
+        // Taken apart so that a new setting cannot be forgotten here.
+        let Self {
+            listen,
+            workers,
+            upstreams,
+            trusted_proxies,
+            client_ip_header,
+            api_token,
+            admin_token,
+            store,
+        } = self;
+        let StoreSettings { url, data_dir, max_memory, prefix, timeout, on_failure } = store;
+        let fields = [
+            ("listen", *listen != newer.listen),
+            ("workers", *workers != newer.workers),
+            ("upstream", *upstreams != newer.upstreams),
+            ("trusted_proxies", *trusted_proxies != newer.trusted_proxies),
+            ("client_ip_header", *client_ip_header != newer.client_ip_header),
+            ("api_token", *api_token != newer.api_token),
+            ("admin_token", *admin_token != newer.admin_token),
+            ("store.url", *url != newer.store.url),
+            ("store.data_dir", *data_dir != newer.store.data_dir),
+            ("store.max_memory", *max_memory != newer.store.max_memory),
+            ("store.prefix", *prefix != newer.store.prefix),
+            ("store.timeout", *timeout != newer.store.timeout),
+            ("store.on_failure", *on_failure != newer.store.on_failure),
+        ];
+        fields.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+    }
+
+    pub(super) fn read(file: &Fields<'_, '_>) -> Result<Self> {
+        let upstreams = file.read("upstream", |node| node.each(upstream))?.unwrap_or_default();
+        let networks = |node: &Node<'_>| node.one_or_many().iter().map(Node::network).collect();
+        Ok(Self {
+            listen: Listen::read(file, !upstreams.is_empty())?,
+            workers: file.read("workers", workers)?,
+            upstreams,
+            trusted_proxies: file.read("trusted_proxies", networks)?.unwrap_or_default(),
+            client_ip_header: (file.read("client_ip_header", Node::parse)?)
+                .unwrap_or(HeaderName::from_static("x-forwarded-for")),
+            api_token: file.read("api_token", token)?.flatten(),
+            admin_token: file.read("admin_token", token)?.flatten(),
+            store: file.read("store", StoreSettings::read)?.unwrap_or_default(),
+        })
+    }
+}
+
+impl Listen {
+    fn read(file: &Fields<'_, '_>, has_upstream: bool) -> Result<Self> {
+        let Some(node) = file.get("listen") else {
+            let local = |port| Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+            let gateway = local(8080).filter(|_| has_upstream);
+            return Ok(Self { gateway, api: local(8081), admin: local(8082), ..Self::default() });
+        };
+        if node.entries().map_or(true, <[_]>::is_empty) {
+            return Err(node.fault("name each listener, as in `listen: { api: 127.0.0.1:8081 }`"));
+        }
+        let fields = node.fields(&[schema::LISTEN])?;
+        if fields.get("gateway").is_some() && !has_upstream {
+            return Err(fields.fault("gateway", "the gateway needs an `upstream` to send to"));
+        }
+        let mut taken: Vec<(&str, SocketAddr)> = Vec::new();
+        let mut listener = |name, token: Option<&str>| {
+            fields.read(name, |node| {
+                let address = node.read(socket_address)?;
+                let clash = taken.iter().find(|(_, other)| *other == address && other.port() != 0);
+                if let Some((other, _)) = clash {
+                    return Err(node.fault(format_args!("`{other}` already listens on {address}")));
+                }
+                taken.push((name, address));
+                let is_exposed = !address.ip().to_canonical().is_loopback();
+                match token.filter(|&token| is_exposed && file.get(token).is_none()) {
+                    Some(token) => Err(node.fault(format_args!(
+                        "`{name}` can be reached from other machines, so it needs `{token}`; set \
+                         one, or write `{token}: none` to leave it open"
+                    ))),
+                    None => Ok(address),
+                }
+            })
+        };
+        Ok(Self {
+            gateway: listener("gateway", None)?,
+            api: listener("api", Some("api_token"))?,
+            admin: listener("admin", Some("admin_token"))?,
+            grpc: listener("grpc", Some("api_token"))?,
+            resp: listener("resp", Some("api_token"))?,
+        })
+    }
+}
+
+impl StoreSettings {
+    fn read(node: &Node<'_>) -> Result<Self> {
+        let (fields, usual) = (node.fields(&[schema::STORE])?, Self::default());
+        let failures = [
+            ("local", OnFailure::Local),
+            ("allow", OnFailure::Allow),
+            ("refuse", OnFailure::Refuse),
+        ];
+        Ok(Self {
+            url: fields.read("url", store_url)?,
+            data_dir: fields.read("data_dir", Node::label)?.map_or(usual.data_dir, PathBuf::from),
+            max_memory: fields.read("max_memory", memory)?.unwrap_or(usual.max_memory),
+            prefix: fields.read("prefix", Node::label)?.map_or(usual.prefix, str::to_owned),
+            timeout: fields.read("timeout", timeout)?.unwrap_or(usual.timeout),
+            on_failure: fields.read("on_failure", |n| n.choice(&failures))?.unwrap_or_default(),
+        })
+    }
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        Self {
+            url: None,
+            data_dir: "penstock-data".into(),
+            max_memory: 1 << 30,
+            prefix: "penstock".into(),
+            timeout: Duration::from_millis(100),
+            on_failure: OnFailure::Local,
+        }
+    }
+}
+
+impl fmt::Debug for StoreSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreSettings").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// A bare port is on loopback, and `:8080` is on every interface.
+fn socket_address(text: &str) -> std::result::Result<SocketAddr, String> {
+    let whole = match text.rsplit_once(':') {
+        None => format!("127.0.0.1:{text}"),
+        Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(_) => text.to_owned(),
+    };
+    let example = "such as 127.0.0.1:8080, or 0.0.0.0:8080 for every interface";
+    whole.parse().map_err(|_| format!("expected an IP address and a port, {example}"))
+}
+
+fn upstream(node: &Node<'_>) -> Result<Uri> {
+    let is_usable = |uri: &Uri| {
+        let has_host = uri.host().is_some_and(|host| !host.is_empty());
+        let port = uri.authority().and_then(|all| all.as_str().rsplit_once(':'));
+        let has_bad_port =
+            port.is_some_and(|(_, port)| !port.ends_with(']') && uri.port().is_none());
+        matches!(uri.scheme_str(), Some("http" | "https")) && has_host && !has_bad_port
+    };
+    let uri = node.text()?.trim().parse().ok().filter(is_usable);
+    match uri.ok_or_else(|| node.fault("expected a URL such as http://127.0.0.1:3000"))? {
+        uri if uri.query().is_some()
+            || uri.authority().is_some_and(|a| a.as_str().contains('@')) =>
+        {
+            Err(node.fault("an upstream's URL cannot hold a query, a user or a password"))
+        }
+        uri => Ok(uri),
+    }
+}
+
+fn workers(node: &Node<'_>) -> Result<NonZeroUsize> {
+    let count = usize::try_from(node.count()?).ok().filter(|&count| count <= MAX_WORKERS);
+    let wrong = || node.fault(format_args!("`workers` must be from 1 to {MAX_WORKERS}"));
+    count.and_then(NonZeroUsize::new).ok_or_else(wrong)
+}
+
+fn token(node: &Node<'_>) -> Result<Option<Token>> {
+    match node.text()?.trim() {
+        _ if node.is_word("none") => Ok(None),
+        "" => Err(node.fault("the token is empty; give one, or write `none` to have none")),
+        text if text.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(Token(text.into()))),
+        _ => Err(node.fault("a token travels in a header, so it must be ASCII with no spaces")),
+    }
+}
+
+fn store_url(node: &Node<'_>) -> Result<String> {
+    let url = node.text()?.trim();
+    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    match scheme.is_some_and(|s| ["redis", "valkey", "unix"].iter().any(|k| s.starts_with(k))) {
+        true => Ok(url.to_owned()),
+        false => Err(node.fault("expected a URL such as redis://127.0.0.1:6379")),
+    }
+}
+
+fn memory(node: &Node<'_>) -> Result<usize> {
+    let size = node.text()?.trim().parse::<ByteSize>().ok().filter(|size| size.0 >= LEAST_MEMORY);
+    let size = size.and_then(|size| isize::try_from(size.0).ok()).map(isize::unsigned_abs);
+    size.ok_or_else(|| node.fault("expected a size of at least 64KiB, such as 256MiB or 1GiB"))
+}
+
+fn timeout(node: &Node<'_>) -> Result<Duration> {
+    let timeout = node.read(penstock::parse_duration)?;
+    match (Duration::from_millis(1)..=Duration::from_secs(60)).contains(&timeout) {
+        true => Ok(timeout),
+        false => Err(node.fault("`timeout` must be from 1ms to 60s")),
+    }
+}

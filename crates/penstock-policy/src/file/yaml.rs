@@ -1,0 +1,161 @@
+//! Builds the tree of [`Node`]s from the YAML parser's events.
+//!
+//! Scalars stay text, as written, so the key `007` is not the number 7 and `no` is not `false`.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use granit_parser::{ErrorKind, Event, Parser, ScanError};
+use hashbrown::HashMap;
+
+use super::error::{Fault, Result};
+use super::node::{Node, Value};
+
+/// The most values that aliases may repeat, so that a small file cannot stand for a vast one.
+const MAX_REPEATED: usize = 10_000_000;
+
+pub(super) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
+
+/// A list or a map that has not ended yet.
+struct Open<'a> {
+    start: usize,
+    anchor: usize,
+    values_before: usize,
+    children: Vec<Node<'a>>,
+}
+
+pub(super) fn parse<'a>(source: &'a str, environment: Environment<'_>) -> Result<Node<'a>> {
+    let mut open: Vec<Open<'a>> = Vec::new();
+    let mut anchors: HashMap<usize, (Node<'a>, usize)> = HashMap::new();
+    let (mut values, mut repeated) = (0, 0);
+    let mut root = None;
+    for event in Parser::new_from_str(source) {
+        let (event, span) = event.map_err(|error| syntax_fault(source, &error))?;
+        let mut at = span.byte_range().unwrap_or_default();
+        let (value, anchor, values_before) = match event {
+            Event::SequenceStart { anchor_id: anchor, .. }
+            | Event::MappingStart { anchor_id: anchor, .. } => {
+                let children = Vec::new();
+                open.push(Open { start: at.start, anchor, values_before: values, children });
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { start, anchor, values_before, children }) = open.pop() else {
+                    continue;
+                };
+                at.start = start;
+                let is_list = matches!(event, Event::SequenceEnd { .. });
+                let value = if is_list { Value::List(children.into()) } else { map(children)? };
+                (value, anchor, values_before)
+            }
+            Event::Scalar { value, style, anchor_id, .. } => {
+                let is_null = matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let value = match style.is_omitted() || (style.is_plain() && is_null) {
+                    true => Value::Empty,
+                    false => Value::Text(expand(value, environment).map_err(|m| fault(&at, m))?),
+                };
+                (value, anchor_id, values)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let unknown = || fault(&at, "an alias cannot stand inside what it repeats");
+                let (node, size) = anchors.get(&anchor_id).ok_or_else(unknown)?;
+                (values, repeated) = (values + size, repeated + size);
+                if repeated > MAX_REPEATED {
+                    return Err(fault(&at, format!("aliases repeat over {MAX_REPEATED} values")));
+                }
+                (node.value.clone(), 0, values)
+            }
+            _ => continue,
+        };
+        values += 1;
+        let node = Node { at, value };
+        if anchor != 0 {
+            anchors.insert(anchor, (node.clone(), values - values_before));
+        }
+        match open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None if node.is_empty() => {}
+            None if root.is_none() => root = Some(node),
+            None => return Err(node.fault("a second document begins; remove the `---` above it")),
+        }
+    }
+    root.ok_or_else(|| fault(&(0..0), "the file is empty; it needs a list of `rules`"))
+}
+
+/// Pairs keys with values, and takes in what `<<` merges.
+fn map(children: Vec<Node<'_>>) -> Result<Value<'_>> {
+    let mut children = children.into_iter();
+    let pairs = std::iter::from_fn(|| children.next().zip(children.next()));
+    let (merges, mut entries): (Vec<_>, Vec<_>) =
+        pairs.partition(|(key, _)| key.as_text() == Some("<<"));
+    for source in merges.iter().flat_map(|(_, sources)| sources.one_or_many()) {
+        let mut present: Vec<_> = entries.iter().map(|(key, _)| key.as_text()).collect();
+        present.sort_unstable();
+        let is_new = |(key, _): &&(Node, Node)| present.binary_search(&key.as_text()).is_err();
+        let inherited: Vec<_> = source.entries()?.iter().filter(is_new).cloned().collect();
+        entries.extend(inherited);
+    }
+    Ok(Value::Map(entries.into()))
+}
+
+/// Replaces `${NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
+fn expand<'a>(
+    text: Cow<'a, str>,
+    environment: Environment<'_>,
+) -> std::result::Result<Cow<'a, str>, String> {
+    if !text.contains('$') {
+        return Ok(text);
+    }
+    let (mut expanded, mut rest) = (String::new(), &*text);
+    while let Some((before, after)) = rest.split_once("${") {
+        expanded.push_str(before);
+        if before.ends_with('$') {
+            expanded.push('{');
+            rest = after;
+            continue;
+        }
+        let (inside, after) = after
+            .split_once('}')
+            .ok_or("`${` has no closing `}`; write `$${` for the text itself")?;
+        let value = match inside.split_once(":-") {
+            Some((name, default)) => {
+                environment(name).filter(|value| !value.is_empty()).unwrap_or(default.into())
+            }
+            None => environment(inside).ok_or_else(|| {
+                format!(
+                    "the environment variable `{inside}` is not set; set it, or give a default \
+                     as in `${{{inside}:-value}}`"
+                )
+            })?,
+        };
+        expanded.push_str(&value);
+        rest = after;
+    }
+    Ok((expanded + rest).into())
+}
+
+fn syntax_fault(source: &str, error: &ScanError) -> Fault {
+    let marker = error.marker();
+    let at = marker.byte_offset().unwrap_or(0);
+    let line = source.lines().nth(marker.line().saturating_sub(1)).unwrap_or_default();
+    let hint = if line.starts_with("```") {
+        "; remove the ``` lines around the rules"
+    } else if line.trim_start_matches(' ').starts_with('\t') {
+        "; indent with spaces, not tabs"
+    } else if line.contains('：') {
+        "; write `: ` in place of the full-width `：`"
+    } else if line.contains(['\u{a0}', '\u{3000}']) {
+        "; this line has a space that is not an ordinary one"
+    } else if matches!(error.kind(), ErrorKind::UnknownAnchor { .. }) || line.contains(" *") {
+        "; put a value that begins with `*` in quotes"
+    } else if line.contains("/{") || line.contains("${") {
+        "; put a value that holds `{` in quotes"
+    } else {
+        ""
+    };
+    fault(&(at..at + 1), format!("not valid YAML: {}{hint}", error.info()))
+}
+
+fn fault(at: &Range<usize>, message: impl Into<String>) -> Fault {
+    Fault { at: at.clone(), message: message.into() }
+}

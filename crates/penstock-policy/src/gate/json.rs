@@ -1,0 +1,103 @@
+//! A verdict as JSON. It is written by hand because this is most of what a batch costs.
+
+use std::time::Duration;
+
+use penstock::{Decision, Outcome};
+
+use super::Verdict;
+use crate::policy::Place;
+
+impl Verdict {
+    /// Appends the JSON object with which `/v1/check` answers, on one line.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        out.reserve(320);
+        let mut json = Json(out);
+        json.raw(match self.outcome() {
+            Outcome::Allowed => r#"{"allowed":true,"outcome":"allowed","waitMs":"#,
+            Outcome::Delayed => r#"{"allowed":true,"outcome":"delayed","waitMs":"#,
+            Outcome::Refused => r#"{"allowed":false,"outcome":"refused","waitMs":"#,
+            Outcome::TooLarge => r#"{"allowed":false,"outcome":"too-large","waitMs":"#,
+        });
+        json.millis(self.wait());
+        json.retry_after(self.retry_after());
+        json.raw(if self.is_degraded() { r#","degraded":true,"# } else { r#","degraded":false,"# });
+        match self.governing_place() {
+            Some((place, decision)) => self.write_limit(&mut json, place, decision),
+            None => self.write_no_limit(&mut json),
+        }
+        json.raw(r#","limits":["#);
+        for (index, &(place, decision)) in self.findings.limits.iter().enumerate() {
+            json.raw(if index == 0 { "{" } else { ",{" });
+            self.write_limit(&mut json, place, decision);
+            json.raw(match decision.outcome() {
+                Outcome::Allowed => r#","outcome":"allowed""#,
+                Outcome::Delayed => r#","outcome":"delayed""#,
+                Outcome::Refused => r#","outcome":"refused""#,
+                Outcome::TooLarge => r#","outcome":"too-large""#,
+            });
+            if let Some(retry_after) = decision.retry_after() {
+                json.retry_after(Some(retry_after));
+            }
+            json.raw(if index < self.findings.enforced { "}" } else { r#","shadow":true}"# });
+        }
+        json.raw("]}");
+    }
+
+    #[inline]
+    fn write_limit(&self, json: &mut Json<'_>, place: Place, decision: Decision) {
+        json.raw(&self.policy.at(place).1.labels[place.limit as usize]);
+        json.raw(r#","remaining":"#);
+        json.number(decision.remaining());
+        json.raw(r#","resetMs":"#);
+        json.millis(decision.reset());
+    }
+
+    fn write_no_limit(&self, json: &mut Json<'_>) {
+        match self.rule().zip(self.reason()) {
+            Some((rule, reason)) => {
+                let [rule, reason] = [rule, &reason].map(serde_json::Value::from);
+                json.raw(&format!(r#""reason":{reason},"rule":{rule}"#));
+            }
+            None => json.raw(r#""rule":null"#),
+        }
+        json.raw(r#","limit":null,"remaining":null,"resetMs":null"#);
+    }
+}
+
+struct Json<'a>(&'a mut Vec<u8>);
+
+impl Json<'_> {
+    #[inline(always)]
+    fn raw(&mut self, json: &str) {
+        self.0.extend_from_slice(json.as_bytes());
+    }
+
+    #[inline]
+    fn number(&mut self, number: u64) {
+        match u8::try_from(number) {
+            Ok(digit @ 0..=9) => self.0.push(b'0' + digit),
+            _ => self.raw(itoa::Buffer::new().format(number)),
+        }
+    }
+
+    /// Milliseconds, with up to three decimals.
+    #[inline]
+    fn millis(&mut self, duration: Duration) {
+        self.number(duration.as_secs() * 1000 + u64::from(duration.subsec_millis()));
+        let micros = duration.subsec_micros() % 1000;
+        if micros > 0 {
+            let digit = |power: u32| b'0' + (micros / power % 10) as u8;
+            self.0.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
+            while self.0.pop_if(|last| *last == b'0').is_some() {}
+        }
+    }
+
+    #[inline]
+    fn retry_after(&mut self, retry_after: Option<Duration>) {
+        self.raw(r#","retryAfterMs":"#);
+        match retry_after {
+            Some(retry_after) => self.millis(retry_after),
+            None => self.raw("null"),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The one path of every front end: plan, let the store decide, finish.
+
+mod hold;
+mod json;
+mod round;
+mod verdict;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::{ArcSwap, Guard};
+pub use hold::Hold;
+use penstock::store::{Client, Pending, Secret, Store};
+use round::{Purpose, Requests, Round};
+pub use verdict::{Applied, Verdict};
+
+use crate::policy::{TierFinder, tier_digest};
+use crate::request::Facts;
+use crate::{Ask, Assignments, Attributes, Policy, words};
+
+/// A policy, which can be swapped while in use, and the store that keeps its usage.
+///
+/// Clones share both. Attributes are read during the call, so the answer borrows nothing. With a
+/// store in memory it is ready at once, and nothing was allocated.
+#[derive(Clone)]
+pub struct Gate(Arc<Shared>);
+
+struct Shared {
+    policy: ArcSwap<Policy>,
+    store: Arc<dyn Store>,
+    assignments: OnceLock<Arc<dyn Assignments>>,
+}
+
+impl Gate {
+    /// Joins a policy to a store.
+    pub fn new(policy: Policy, store: Arc<dyn Store>) -> Self {
+        let policy = ArcSwap::from_pointee(policy);
+        Self(Arc::new(Shared { policy, store, assignments: OnceLock::new() }))
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.0.store
+    }
+
+    /// The policy in force.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.0.policy.load_full()
+    }
+
+    /// Puts another policy in force. Decisions under way finish under the old one.
+    ///
+    /// Usage is kept. Returns a sentence for each case in which it cannot be.
+    pub fn swap(&self, mut policy: Policy) -> Vec<String> {
+        let old = self.policy();
+        for rule in &mut policy.rules {
+            if let Some(before) = old.rule(rule.name()) {
+                rule.tally = before.tally.clone();
+            }
+        }
+        let notes = words::fresh_starts(&old, &policy);
+        self.0.policy.store(Arc::new(policy));
+        notes
+    }
+
+    /// Decides a request and charges it for good.
+    ///
+    /// The caller will not say how the request ends. So a `concurrency` rule refuses when full but
+    /// holds no slot, and a `count_status` rule counts whatever the status. The log says so once.
+    #[inline]
+    pub fn check(
+        &self,
+        request: &(impl Attributes + ?Sized),
+        ask: Ask,
+    ) -> Pending<'static, Verdict> {
+        self.decide(&request, ask, Purpose::Check)
+    }
+
+    /// Says what [`check`](Self::check) would, and charges nothing.
+    #[inline]
+    pub fn peek(
+        &self,
+        request: &(impl Attributes + ?Sized),
+        ask: Ask,
+    ) -> Pending<'static, Verdict> {
+        self.decide(&request, ask, Purpose::Peek)
+    }
+
+    /// Decides a request whose response the caller will see.
+    ///
+    /// If it is granted under a `concurrency` or `count_status` rule, the verdict has a [`Hold`].
+    #[inline]
+    pub fn admit(
+        &self,
+        request: &(impl Attributes + ?Sized),
+        ask: Ask,
+    ) -> Pending<'static, Verdict> {
+        self.decide(&request, ask, Purpose::Admit)
+    }
+
+    /// Decides a request whose cost is an estimate. The verdict's [`Hold`] covers every limit.
+    #[inline]
+    pub fn reserve(
+        &self,
+        request: &(impl Attributes + ?Sized),
+        ask: Ask,
+    ) -> Pending<'static, Verdict> {
+        self.decide(&request, ask, Purpose::Reserve)
+    }
+
+    /// Checks many requests in one call to the store, and hands over their verdicts in order.
+    pub async fn batch<'r, A: Attributes + ?Sized + 'r>(
+        &self,
+        requests: impl IntoIterator<Item = (&'r A, Ask)>,
+        mut each: impl FnMut(&Verdict),
+    ) {
+        let (policy, store) = (self.policy(), self.store());
+        let secret = store.secret();
+        let rounds: Vec<Round> = (requests.into_iter())
+            .map(|(request, ask)| {
+                let mut round = Round::new(ask, Purpose::Check);
+                self.plan(&policy, secret, &request, &mut round);
+                round
+            })
+            .collect();
+        let mut requests = Requests::with_capacity(rounds.len());
+        rounds.iter().for_each(|round| round.add_requests(&policy, &mut requests));
+        if !requests.is_empty() {
+            store.decide(&mut requests).await;
+        }
+        let mut verdict = Verdict::new(Guard::from_inner(policy.clone()));
+        let mut decided = &requests[..];
+        for round in &rounds {
+            decided = round.finish(&policy, store, decided, &mut verdict.findings);
+            each(&verdict);
+        }
+    }
+
+    /// Takes tiers from `assignments` as well as from the file. Only the first call counts.
+    pub fn use_assignments(&self, assignments: Arc<dyn Assignments>) {
+        self.0.assignments.get_or_init(|| assignments);
+    }
+
+    /// What [`Assignments`] knows a value of `tiers.key` by. It is keyed with the store's secret.
+    pub fn tier_digest(&self, key: &str) -> Client {
+        tier_digest(self.store().secret(), &self.policy().tier_value(key))
+    }
+
+    /// The tier of a value of `tiers.key`, from the assignments or else the file.
+    pub fn tier_of(&self, key: &str) -> String {
+        let policy = self.policy();
+        let finder = self.tier_finder(&policy, self.store().secret());
+        finder.name(finder.of_key(&policy.tier_value(key))).to_owned()
+    }
+
+    fn tier_finder<'a>(&'a self, policy: &'a Policy, store_secret: Secret) -> TierFinder<'a> {
+        let assignments = self.0.assignments.get().map(|assignments| &**assignments);
+        TierFinder { tiers: &policy.tiers, assignments, store_secret }
+    }
+
+    #[inline]
+    fn plan(&self, policy: &Policy, secret: Secret, request: &dyn Attributes, round: &mut Round) {
+        let facts = Facts::new(request, round.ask.via, self.tier_finder(policy, secret));
+        let tally = round.purpose != Purpose::Peek;
+        policy.plan(&facts, round.ask.cost, secret, tally, &mut round.plan);
+    }
+
+    fn decide(
+        &self,
+        request: &dyn Attributes,
+        ask: Ask,
+        purpose: Purpose,
+    ) -> Pending<'static, Verdict> {
+        let store = self.store();
+        let mut verdict = Verdict::new(self.0.policy.load());
+        let mut round = Round::new(ask, purpose);
+        self.plan(&verdict.policy, store.secret(), request, &mut round);
+        {
+            let mut requests = Requests::new();
+            round.add_requests(&verdict.policy, &mut requests);
+            if requests.is_empty() || store.decide_now(&mut requests) {
+                round.finish(&verdict.policy, store, &requests, &mut verdict.findings);
+                drop(requests);
+                return Pending::ready(verdict);
+            }
+        }
+        let store = store.clone();
+        Pending::new(async move {
+            let mut requests = Requests::new();
+            round.add_requests(&verdict.policy, &mut requests);
+            store.decide(&mut requests).await;
+            round.finish(&verdict.policy, &store, &requests, &mut verdict.findings);
+            drop(requests);
+            verdict
+        })
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").field("rules", &self.policy().rules.len()).finish_non_exhaustive()
+    }
+}

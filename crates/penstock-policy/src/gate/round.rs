@@ -1,0 +1,143 @@
+//! One request's trip to the store and back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use penstock::store::{Change, Claim, Key, Mode, Request, Store};
+use penstock::{Decision, Outcome};
+use smallvec::SmallVec;
+
+use super::hold::{Held, Hold};
+use super::verdict::Findings;
+use crate::policy::{Charge, Plan, is_concurrency};
+use crate::{Ask, Policy, Rule};
+
+pub(super) type Requests<'p> = SmallVec<[Request<'p>; 2]>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Purpose {
+    Check,
+    Peek,
+    Admit,
+    Reserve,
+}
+
+pub(super) struct Round {
+    pub(super) ask: Ask,
+    pub(super) purpose: Purpose,
+    pub(super) plan: Plan,
+}
+
+impl Round {
+    #[inline]
+    pub(super) fn new(ask: Ask, purpose: Purpose) -> Self {
+        Self { ask, purpose, plan: Plan::default() }
+    }
+
+    /// Adds a request to the store for each of the plan's groups.
+    #[inline]
+    pub(super) fn add_requests<'p>(&self, policy: &'p Policy, requests: &mut Requests<'p>) {
+        for group in self.plan.groups() {
+            requests.push(Request { max_wait: self.ask.max_wait, ..Request::default() });
+            let Some(request) = requests.last_mut() else { continue };
+            for &Charge { place, client, mut cost } in group {
+                let (rule, _, limit) = policy.at(place);
+                let needs_response = is_concurrency(limit) || rule.count_status.is_some();
+                if needs_response && self.purpose == Purpose::Check {
+                    self.report_unhonoured(rule);
+                    if is_concurrency(limit) {
+                        cost = 0;
+                    }
+                }
+                request.mode = match self.purpose {
+                    Purpose::Peek => Mode::Peek,
+                    Purpose::Reserve => Mode::Reserve,
+                    Purpose::Admit if rule.count_status.is_some() => Mode::Reserve,
+                    // Its charge is taken back if an enforced rule refuses.
+                    _ if rule.shadow && self.plan.enforced > 0 => Mode::Reserve,
+                    _ => request.mode,
+                };
+                let claim = Claim::new(Key { client, scope: rule.scope }, limit, cost);
+                request.claims.push(Claim { sharing: rule.sharing, ..claim });
+            }
+        }
+    }
+
+    #[cold]
+    fn report_unhonoured(&self, rule: &Rule) {
+        if !rule.tally.reported.load(Relaxed) && !rule.tally.reported.swap(true, Relaxed) {
+            let (rule, via) = (rule.name(), self.ask.via.as_str());
+            tracing::warn!(
+                rule,
+                via,
+                "this front end does not see responses, so `concurrency` holds no slot and \
+                 `count_status` counts every request; use the gateway, the layer or /v1/reserve"
+            );
+        }
+    }
+
+    /// Reads the store's answers from the start of `decided`, and returns the rest of it.
+    #[inline]
+    pub(super) fn finish<'d, 'p>(
+        &self,
+        policy: &Policy,
+        store: &Arc<dyn Store>,
+        mut decided: &'d [Request<'p>],
+        findings: &mut Findings,
+    ) -> &'d [Request<'p>] {
+        findings.begin(&self.plan);
+        let mut held = Vec::new();
+        for group in self.plan.groups() {
+            let Some(request) = decided.split_off_first() else { break };
+            let answers = || group.iter().zip(&request.claims);
+            for (charge, claim) in answers() {
+                findings.limits.push((charge.place, claim.decision));
+            }
+            let overall = request.decision();
+            let granted = !request.unavailable && overall.is_some_and(|(_, d)| d.is_allowed());
+            let (rule, ..) = policy.at(group[0].place);
+            if !rule.shadow {
+                (findings.governing, findings.unavailable) = (overall, request.unavailable);
+            } else if self.purpose != Purpose::Peek && !request.unavailable {
+                overall.inspect(|(_, decision)| tally_shadow(rule, decision));
+            }
+            if !granted || self.purpose == Purpose::Peek {
+                continue;
+            }
+            if rule.shadow && !findings.is_allowed() {
+                take_back(request, store);
+            } else if self.purpose != Purpose::Check {
+                let is_open = |rule: &Rule, claim: &Claim| {
+                    self.purpose == Purpose::Reserve
+                        || rule.count_status.is_some()
+                        || is_concurrency(claim.limit)
+                };
+                for (charge, claim) in answers() {
+                    let (rule, ..) = policy.at(charge.place);
+                    held.extend(is_open(rule, claim).then(|| Held::new(rule, claim)));
+                }
+            }
+        }
+        if !held.is_empty() {
+            findings.hold = Some(Hold::new(store.clone(), held));
+        }
+        decided
+    }
+}
+
+fn tally_shadow(rule: &Rule, decision: &Decision) {
+    match decision.outcome() {
+        Outcome::Allowed => return,
+        Outcome::Delayed => &rule.tally.shadow_delays,
+        Outcome::Refused | Outcome::TooLarge => &rule.tally.shadow_refusals,
+    }
+    .fetch_add(1, Relaxed);
+}
+
+/// A refusal is free under a shadow rule too, or it would not foretell what enforcing it does.
+fn take_back(request: &Request<'_>, store: &Arc<dyn Store>) {
+    let charged = request.claims.iter().filter(|claim| claim.cost > 0);
+    let refunds: SmallVec<[_; 3]> =
+        charged.map(|claim| claim.adjustment(Change::Refund(claim.cost, claim.receipt))).collect();
+    drop(store.adjust(&refunds));
+}

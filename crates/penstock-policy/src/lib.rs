@@ -1,0 +1,38 @@
+//! Penstock's rules: which limits apply to a request, and under which keys.
+//!
+//! A rules file gives a [`Config`]: the server's [`Settings`] and a compiled [`Policy`]. A [`Gate`]
+//! joins the policy to a store. Every front end hands the gate a request's [`Attributes`] and gets
+//! a [`Verdict`].
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use penstock::{Clock, store::MemoryStore};
+//! use penstock_policy::{Ask, Config, Gate, Via};
+//!
+//! # async fn example() -> Result<(), penstock_policy::ConfigError> {
+//! let config = Config::parse("rules: [{ name: api, key: user, limit: 1/min }]", "rules.yaml")?;
+//! let gate = Gate::new(config.policy, Arc::new(MemoryStore::new(Clock::system(), 64 << 20)));
+//!
+//! assert!(gate.check(&[("user", "alice")], Ask::via(Via::Api)).await.is_allowed());
+//! assert!(!gate.check(&[("user", "alice")], Ask::via(Via::Api)).await.is_allowed());
+//! # Ok(())
+//! # }
+//! ```
+
+mod file;
+mod gate;
+mod matching;
+mod policy;
+mod request;
+mod words;
+
+pub use file::{
+    Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Token, json_schema,
+};
+pub use gate::{Applied, Gate, Hold, Verdict};
+pub use policy::{Assignments, Counts, Policy, Refusal, Rule};
+pub use request::{
+    Ask, Attributes, CheckRequest, Kind, MAX_ATTRIBUTES, MAX_BATCH, MAX_VALUE_BYTES, Name,
+    RequestError, Values, Via,
+};

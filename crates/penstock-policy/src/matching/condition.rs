@@ -1,0 +1,134 @@
+//! Conditions on attributes, and how they combine.
+
+use std::borrow::Cow;
+
+use hashbrown::HashSet;
+use ipnet::IpNet;
+
+use super::PathPattern;
+use super::glob::Glob;
+use crate::request::{Facts, Name, Route};
+
+/// A `match` or an `except`: any one of its clauses.
+#[derive(Debug)]
+pub(crate) struct Selector(pub(crate) Vec<Clause>);
+
+/// All of its conditions. One on the path comes first, as those on `param.*` depend on it.
+#[derive(Debug, Default)]
+pub(crate) struct Clause(pub(crate) Vec<Condition>);
+
+#[derive(Debug)]
+pub(crate) struct Condition {
+    pub(crate) name: Name,
+    pub(crate) test: Test,
+    /// The values in words, with secrets masked.
+    pub(crate) shown: String,
+}
+
+#[derive(Debug)]
+pub(crate) enum Test {
+    Text {
+        exact: HashSet<Box<[u8]>>,
+        globs: Vec<Glob>,
+    },
+    Paths(Vec<PathPattern>),
+    /// Sorted, and none overlaps another.
+    Networks(Vec<IpNet>),
+}
+
+impl Test {
+    pub(crate) fn text<'a>(name: &Name, patterns: impl Iterator<Item = &'a str>) -> Self {
+        let (mut exact, mut globs) = (HashSet::new(), Vec::new());
+        for pattern in patterns {
+            let mut pattern = Cow::from(pattern.as_bytes());
+            name.canonicalise(&mut pattern);
+            if pattern.contains(&b'*') {
+                globs.push(Glob::new(&pattern));
+            } else {
+                exact.insert(pattern.into());
+            }
+        }
+        Self::Text { exact, globs }
+    }
+
+    pub(crate) fn networks(networks: &Vec<IpNet>) -> Self {
+        let mut networks = IpNet::aggregate(networks);
+        networks.sort_unstable();
+        Self::Networks(networks)
+    }
+}
+
+/// A request can say a thing in several ways at once, and doubt must never work in its favour.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    /// For `match`: any value of a repeated attribute, or any reading of the path.
+    Any,
+    /// For `except`: all of them.
+    All,
+}
+
+impl Selector {
+    /// The selector of a rule with no `match`.
+    pub(crate) fn everything() -> Self {
+        Self(vec![Clause::default()])
+    }
+
+    /// Whether the request matches and, if so, by which path pattern.
+    #[inline]
+    pub(crate) fn matches<'a>(&'a self, facts: &'a Facts<'_>) -> Option<Option<Route<'a>>> {
+        self.0.iter().find_map(|clause| clause.holds(facts, None, Need::Any))
+    }
+
+    #[inline]
+    pub(crate) fn exempts<'a>(&'a self, facts: &'a Facts<'_>, route: Option<Route<'a>>) -> bool {
+        self.0.iter().any(|clause| clause.holds(facts, route, Need::All).is_some())
+    }
+
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter().flat_map(|clause| &clause.0)
+    }
+}
+
+impl Clause {
+    #[inline]
+    fn holds<'a>(
+        &'a self,
+        facts: &'a Facts<'_>,
+        mut route: Option<Route<'a>>,
+        need: Need,
+    ) -> Option<Option<Route<'a>>> {
+        self.0.iter().all(|condition| condition.holds(facts, &mut route, need)).then_some(route)
+    }
+}
+
+impl Condition {
+    fn holds<'a>(&'a self, facts: &'a Facts, route: &mut Option<Route<'a>>, need: Need) -> bool {
+        match &self.test {
+            Test::Text { exact, globs } => {
+                let values = facts.values(&self.name, *route);
+                let fits = |value: &[u8]| {
+                    exact.contains(value) || globs.iter().any(|glob| glob.matches(value))
+                };
+                match need {
+                    Need::Any => values.iter().any(fits),
+                    Need::All => !values.is_empty() && values.iter().all(fits),
+                }
+            }
+            Test::Networks(networks) => facts.ip().is_some_and(|ip| {
+                let begun = networks.partition_point(|network| network.network() <= ip);
+                networks[..begun].last().is_some_and(|network| network.contains(&ip))
+            }),
+            Test::Paths(patterns) => {
+                let Some(path) = facts.path(&self.name) else { return false };
+                *route = patterns.iter().find_map(|pattern| {
+                    let reading = match need {
+                        Need::Any => path.readings().find(|r| pattern.normal.matches(r.folded())),
+                        Need::All => pattern.covers(path).then(|| path.resolved()),
+                    };
+                    reading.map(|reading| Route { pattern, reading })
+                });
+                route.is_some()
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Which requests a rule concerns: `match` and `except`.
+
+mod condition;
+mod glob;
+mod index;
+mod path_pattern;
+
+pub(crate) use condition::{Clause, Condition, Selector, Test};
+pub(crate) use index::Index;
+pub(crate) use path_pattern::PathPattern;

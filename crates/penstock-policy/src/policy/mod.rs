@@ -1,0 +1,56 @@
+//! The rules, compiled.
+
+mod plan;
+mod refusal;
+mod rule;
+mod tiers;
+
+use std::borrow::Cow;
+
+pub(crate) use plan::{Charge, Denial, Place, Plan};
+pub use refusal::Refusal;
+pub(crate) use refusal::{Translated, Wording};
+pub(crate) use rule::{Audience, Cost, IfMissing, Statuses, Terms, is_concurrency};
+pub use rule::{Counts, Rule};
+pub use tiers::Assignments;
+pub(crate) use tiers::{Standing, Tier, TierFinder, Tiers, digest as tier_digest};
+
+use crate::Name;
+use crate::matching::Index;
+
+/// The rules and tiers of one file, ready to be put to requests by a [`Gate`](crate::Gate).
+///
+/// Its `Display` says in words what each rule will do, with secrets masked.
+#[derive(Debug)]
+pub struct Policy {
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) index: Index,
+    pub(crate) tiers: Tiers,
+}
+
+impl Policy {
+    /// The rules, in the file's order.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The rule of that name.
+    pub fn rule(&self, name: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name() == name)
+    }
+
+    /// Every tier that the file mentions, in lower case, with `default` first.
+    pub fn tiers(&self) -> impl Iterator<Item = &str> {
+        self.tiers.all().map(|tier| self.tiers.name(tier))
+    }
+
+    /// The attribute whose values belong to tiers: `tiers.key`.
+    pub fn tier_key(&self) -> Option<&Name> {
+        self.tiers.key.as_ref()
+    }
+
+    /// A value of `tiers.key` in the form in which a request carries it.
+    pub(crate) fn tier_value<'a>(&self, text: &'a str) -> Cow<'a, [u8]> {
+        self.tier_key().map_or(text.as_bytes().into(), |name| name.key_form(text))
+    }
+}

@@ -1,0 +1,215 @@
+//! From a request to the limits that it must pass, each with its key and cost.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use penstock::Limit;
+use penstock::store::{Client, Digester, Secret};
+use smallvec::SmallVec;
+
+use super::{Cost, IfMissing, Policy, Rule, Terms, is_concurrency};
+use crate::request::{Facts, Name, Route, parse_cost};
+
+/// The most keys that one request may have under one rule, by repeating attributes.
+const MAX_KEYS: usize = 16;
+
+/// Where a limit is in its policy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) rule: u32,
+    pub(crate) terms: u32,
+    pub(crate) limit: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    pub(crate) place: Place,
+    pub(crate) client: Client,
+    pub(crate) cost: u64,
+}
+
+/// A refusal that needs no store, because the request cannot be counted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Denial {
+    pub(crate) rule: u32,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reason {
+    /// It lacks this part of the key.
+    Missing(u32),
+    TooManyKeys,
+    MixedTiers,
+    BadCost,
+}
+
+/// It borrows nothing, so it can wait for a store while the request moves on.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    /// Those of enforced rules, then those of shadow rules.
+    pub(crate) charges: SmallVec<[Charge; 3]>,
+    pub(crate) enforced: usize,
+    pub(crate) denial: Option<Denial>,
+}
+
+impl Plan {
+    /// The charges that stand or fall together: all enforced ones, then each shadow rule's.
+    #[inline]
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &[Charge]> {
+        let (enforced, shadows) = self.charges.split_at(self.enforced);
+        let shadows = shadows.chunk_by(|a, b| a.place.rule == b.place.rule);
+        (!enforced.is_empty()).then_some(enforced).into_iter().chain(shadows)
+    }
+}
+
+impl Policy {
+    #[inline]
+    pub(crate) fn at(&self, place: Place) -> (&Rule, &Terms, &Limit) {
+        let rule = &self.rules[place.rule as usize];
+        let terms = &rule.terms[place.terms as usize];
+        (rule, terms, &terms.limits()[place.limit as usize])
+    }
+
+    /// Fills in an empty plan. `tally` is whether the request is to show in the rules' counts.
+    pub(crate) fn plan(
+        &self,
+        facts: &Facts,
+        cost: u64,
+        secret: Secret,
+        tally: bool,
+        plan: &mut Plan,
+    ) {
+        let mut found = SmallVec::new();
+        for &index in self.index.candidates(facts, &mut found) {
+            let rule = &self.rules[index as usize];
+            let Some(route) = rule.selector.matches(facts) else { continue };
+            if rule.except.as_ref().is_some_and(|except| except.exempts(facts, route)) {
+                continue;
+            }
+            let before = plan.charges.len();
+            let mut planner =
+                Planner { index, rule, facts, route, cost, keys: 0, stood_in: false, plan };
+            let counter = match planner.run(secret) {
+                Ok(()) => planner.stood_in.then_some(&rule.tally.stand_ins),
+                Err(reason) => {
+                    plan.charges.truncate(before);
+                    if matches!(reason, Reason::Missing(_)) && rule.if_missing != IfMissing::Refuse
+                    {
+                        Some(&rule.tally.skipped)
+                    } else if rule.shadow {
+                        Some(&rule.tally.shadow_refusals)
+                    } else {
+                        *plan = Plan {
+                            denial: Some(Denial { rule: index, reason }),
+                            ..Plan::default()
+                        };
+                        return;
+                    }
+                }
+            };
+            if let Some(counter) = counter.filter(|_| tally) {
+                counter.fetch_add(1, Relaxed);
+            }
+            if !rule.shadow {
+                let added = plan.charges.len() - before;
+                if plan.enforced < before {
+                    plan.charges[plan.enforced..].rotate_right(added);
+                }
+                plan.enforced += added;
+            }
+        }
+    }
+}
+
+/// Plans one rule that matched.
+struct Planner<'a, 'f> {
+    index: u32,
+    rule: &'a Rule,
+    facts: &'a Facts<'f>,
+    route: Option<Route<'a>>,
+    cost: u64,
+    keys: usize,
+    stood_in: bool,
+    plan: &'a mut Plan,
+}
+
+impl Planner<'_, '_> {
+    fn run(&mut self, secret: Secret) -> Result<(), Reason> {
+        self.cost = self.cost()?;
+        let terms = match self.rule.terms_of_tier.is_empty() {
+            true => 0,
+            false => self.terms_of_tier()?,
+        };
+        self.each_key(0, &mut secret.digest(), terms)
+    }
+
+    fn cost(&self) -> Result<u64, Reason> {
+        match &self.rule.cost {
+            Cost::Asked => Ok(self.cost),
+            Cost::Fixed(cost) => Ok(*cost),
+            Cost::Attribute(name) => {
+                let parse = |value| str::from_utf8(value).ok().and_then(|v| parse_cost(v.trim()));
+                let values = self.facts.values(name, self.route);
+                let most = values.iter().try_fold(None, |most, v| Some(most.max(Some(parse(v)?))));
+                Ok(most.ok_or(Reason::BadCost)?.unwrap_or(self.cost))
+            }
+        }
+    }
+
+    fn terms_of_tier(&self) -> Result<u32, Reason> {
+        let &[tier] = self.facts.tiers() else { return Err(Reason::MixedTiers) };
+        let own = self.rule.terms_of_tier.iter().find(|(listed, _)| *listed == tier);
+        Ok(own.map_or(0, |&(_, terms)| terms))
+    }
+
+    /// Charges every combination of the values of the key's parts from `part` on.
+    fn each_key(&mut self, part: u32, digest: &mut Digester, terms: u32) -> Result<(), Reason> {
+        let (rule, facts) = (self.rule, self.facts);
+        let Some(name) = rule.key.get(part as usize) else {
+            return self.charge(digest.finish(), terms);
+        };
+        let mut values = facts.values(name, self.route);
+        values.keep_distinct();
+        if values.is_empty() {
+            let address = facts.values(Name::ip(), None);
+            let address = address.first().filter(|_| rule.if_missing == IfMissing::Ip);
+            // No value is empty, so the empty part sets an address apart from a key spelled like it.
+            digest.part(b"").part(address.ok_or(Reason::Missing(part))?);
+            self.stood_in = true;
+            return self.each_key(part + 1, digest, terms);
+        }
+        for value in values.iter() {
+            let overridden = if part == 0 { rule.terms_of_value.get(value) } else { None };
+            self.each_key(part + 1, { *digest }.part(value), overridden.map_or(terms, |&own| own))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn charge(&mut self, client: Client, terms: u32) -> Result<(), Reason> {
+        self.keys += 1;
+        if self.keys > MAX_KEYS {
+            return Err(Reason::TooManyKeys);
+        }
+        for (index, limit) in (0..).zip(self.rule.terms[terms as usize].limits()) {
+            // A request is one thing in flight, whatever it costs of a rate.
+            let is_one_slot = is_concurrency(limit) && matches!(self.rule.cost, Cost::Asked);
+            let cost = if is_one_slot { 1 } else { self.cost };
+            let place = Place { rule: self.index, terms, limit: index };
+            self.plan.charges.push(Charge { place, client, cost });
+        }
+        Ok(())
+    }
+}
+
+impl Reason {
+    pub(crate) fn explain(self, rule: &Rule) -> String {
+        match (self, &rule.cost) {
+            (Self::Missing(part), _) => format!("`{}` is missing", rule.key[part as usize]),
+            (Self::TooManyKeys, _) => format!("the request has more than {MAX_KEYS} keys"),
+            (Self::MixedTiers, _) => "the request has keys of different tiers".into(),
+            (Self::BadCost, Cost::Attribute(name)) => format!("`{name}` is not a whole number"),
+            (Self::BadCost, _) => "the cost is not a whole number".into(),
+        }
+    }
+}

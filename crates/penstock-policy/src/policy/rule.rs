@@ -1,0 +1,160 @@
+//! One rule, and the terms that it offers to each tier and overridden value.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use hashbrown::HashMap;
+use penstock::store::{Scope, Sharing};
+use penstock::{Algorithm, Limit, Limits};
+
+use super::{Tier, Wording};
+use crate::Name;
+use crate::matching::Selector;
+
+/// One rule of a [`Policy`](super::Policy). Its `Display` says in words what it will do.
+#[derive(Debug)]
+pub struct Rule {
+    pub(crate) name: Box<str>,
+    pub(crate) scope: Scope,
+    pub(crate) sharing: Sharing,
+    pub(crate) selector: Selector,
+    pub(crate) except: Option<Selector>,
+    pub(crate) key: Vec<Name>,
+    pub(crate) if_missing: IfMissing,
+    pub(crate) cost: Cost,
+    pub(crate) shadow: bool,
+    pub(crate) count_status: Option<Statuses>,
+    /// The rule's own terms, then those of its tiers and overrides.
+    pub(crate) terms: Vec<Terms>,
+    pub(crate) terms_of_tier: Vec<(Tier, u32)>,
+    /// By the value of the key's first part.
+    pub(crate) terms_of_value: HashMap<Box<[u8]>, u32>,
+    pub(crate) tally: Arc<Tally>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IfMissing {
+    Ip,
+    Skip,
+    Refuse,
+}
+
+#[derive(Debug)]
+pub(crate) enum Cost {
+    Asked,
+    Fixed(u64),
+    Attribute(Name),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Statuses(pub(crate) Arc<[RangeInclusive<u16>]>);
+
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub(crate) audience: Audience,
+    /// `None` for `unlimited`.
+    limits: Option<Limits>,
+    /// For each limit, its `"rule":…,"limit":…` in a verdict's JSON.
+    pub(crate) labels: Vec<String>,
+    pub(crate) refusal: Wording,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Audience {
+    Everyone,
+    Tier(String),
+    /// The value as it may be shown.
+    Value(String),
+}
+
+/// What has happened to a rule that its verdicts do not show. It carries over a reload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Requests that lacked part of the key, so that their address stood in.
+    pub stand_ins: u64,
+    /// Requests that lacked part of the key, so that the rule did not apply.
+    pub skipped: u64,
+    /// Requests that a shadow rule would have refused.
+    pub shadow_refusals: u64,
+    /// Requests that a shadow rule would have delayed.
+    pub shadow_delays: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) stand_ins: AtomicU64,
+    pub(crate) skipped: AtomicU64,
+    pub(crate) shadow_refusals: AtomicU64,
+    pub(crate) shadow_delays: AtomicU64,
+    /// Whether the log has said that some front end cannot honour the rule.
+    pub(crate) reported: AtomicBool,
+}
+
+impl Rule {
+    /// The name, which is any text without control characters.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The attributes that it counts by.
+    pub fn key(&self) -> &[Name] {
+        &self.key
+    }
+
+    /// Whether it only counts and reports.
+    pub fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
+    /// The limits of the rule and of all its tiers and overrides.
+    pub fn limits(&self) -> impl Iterator<Item = &Limit> {
+        self.terms.iter().flat_map(Terms::limits)
+    }
+
+    /// Whether it depends on how a request ends: it has `concurrency` or `count_status`.
+    pub fn needs_response(&self) -> bool {
+        self.count_status.is_some() || self.limits().any(is_concurrency)
+    }
+
+    /// The counts so far.
+    pub fn counts(&self) -> Counts {
+        Counts {
+            stand_ins: self.tally.stand_ins.load(Relaxed),
+            skipped: self.tally.skipped.load(Relaxed),
+            shadow_refusals: self.tally.shadow_refusals.load(Relaxed),
+            shadow_delays: self.tally.shadow_delays.load(Relaxed),
+        }
+    }
+}
+
+impl Terms {
+    pub(crate) fn new(
+        rule: &str,
+        audience: Audience,
+        limits: Option<Limits>,
+        refusal: Wording,
+    ) -> Self {
+        let rule = serde_json::Value::from(rule);
+        let label = |limit| format!(r#""rule":{rule},"limit":"{limit}""#);
+        let labels = limits.iter().flat_map(|limits| limits.iter().map(label)).collect();
+        Self { audience, limits, labels, refusal }
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> &[Limit] {
+        self.limits.as_deref().unwrap_or_default()
+    }
+}
+
+impl Statuses {
+    pub(crate) fn contains(&self, status: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&status))
+    }
+}
+
+#[inline]
+pub(crate) fn is_concurrency(limit: &Limit) -> bool {
+    limit.algorithm() == Algorithm::Concurrency
+}

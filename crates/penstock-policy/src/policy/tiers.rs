@@ -1,0 +1,187 @@
+//! Which tier a request is in.
+
+use std::fmt;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use penstock::store::{Client, Secret};
+use smallvec::{SmallVec, smallvec};
+
+use crate::request::{Facts, Name, Values};
+
+/// Tiers given to keys outside the rules file. They win over the file's `members`.
+///
+/// It is asked on the path of a decision, so it must answer from memory.
+pub trait Assignments: Send + Sync {
+    /// Calls `found` with the name of the key's tier, if it has been given one.
+    ///
+    /// `key` is what [`Gate::tier_digest`](crate::Gate::tier_digest) makes of the key's text.
+    fn tier_of(&self, key: Client, found: &mut dyn FnMut(&str));
+
+    /// Whether no key has been given a tier, which saves a request from making its digest.
+    fn is_empty(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tier(u16);
+
+impl Tier {
+    pub(crate) const DEFAULT: Self = Self(0);
+}
+
+pub(crate) type Standing = SmallVec<[Tier; 4]>;
+
+pub(crate) struct Tiers {
+    pub(crate) key: Option<Name>,
+    /// Where a trusted caller names the tier.
+    pub(crate) attribute: Name,
+    tiers: Vec<Known>,
+    /// Each is a digest of a key whose lowest 16 bits are replaced by its tier. That is small, and
+    /// keeps API keys out of memory.
+    members: HashTable<u128>,
+    secret: Secret,
+}
+
+struct Known {
+    name: Box<str>,
+    /// `None` unless the file lists the tier under `members`.
+    members: Option<usize>,
+}
+
+impl Tiers {
+    pub(crate) fn new() -> Self {
+        Self {
+            key: None,
+            attribute: Name::supplied_tier(),
+            tiers: vec![Known { name: "default".into(), members: None }],
+            members: HashTable::new(),
+            secret: Secret::random(),
+        }
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = Tier> + use<> {
+        (0..=u16::MAX).take(self.tiers.len()).map(Tier)
+    }
+
+    pub(crate) fn name(&self, tier: Tier) -> &str {
+        &self.tiers[usize::from(tier.0)].name
+    }
+
+    pub(crate) fn member_count(&self, tier: Tier) -> Option<usize> {
+        self.tiers[usize::from(tier.0)].members
+    }
+
+    fn named(&self, name: &[u8]) -> Option<Tier> {
+        self.all().find(|&tier| self.name(tier).as_bytes().eq_ignore_ascii_case(name))
+    }
+
+    /// The tier of that name, which is added if it is new.
+    pub(crate) fn declare(&mut self, name: &str) -> Result<Tier, &'static str> {
+        if let Some(tier) = self.named(name.as_bytes()) {
+            return Ok(tier);
+        }
+        let tier = u16::try_from(self.tiers.len()).ok().filter(|&count| count < 1_000);
+        let tier = tier.ok_or("a file may name at most 1,000 tiers")?;
+        self.tiers.push(Known { name: name.to_ascii_lowercase().into(), members: None });
+        Ok(Tier(tier))
+    }
+
+    /// Makes room for `count` members of `tier`.
+    pub(crate) fn expect(&mut self, tier: Tier, count: usize) {
+        self.members.reserve(count, |&member| place(member));
+        self.tiers[usize::from(tier.0)].members.get_or_insert(0);
+    }
+
+    /// Makes `key` a member of `tier`, unless it is already in another, which is returned.
+    pub(crate) fn enrol(&mut self, key: &[u8], tier: Tier) -> Result<(), Tier> {
+        let digest = digest(self.secret, key).0;
+        match self.members.entry(place(digest), same_key(digest), |&member| place(member)) {
+            Entry::Occupied(member) if tier_of(*member.get()) == tier => {}
+            Entry::Occupied(member) => return Err(tier_of(*member.get())),
+            Entry::Vacant(vacancy) => {
+                vacancy.insert(digest >> 16 << 16 | u128::from(tier.0));
+                *self.tiers[usize::from(tier.0)].members.get_or_insert(0) += 1;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn member(&self, key: &[u8]) -> Option<Tier> {
+        if self.members.is_empty() {
+            return None;
+        }
+        let digest = digest(self.secret, key).0;
+        self.members.find(place(digest), same_key(digest)).map(|&member| tier_of(member))
+    }
+}
+
+impl fmt::Debug for Tiers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.tiers.iter().map(|tier| &tier.name)).finish()
+    }
+}
+
+#[inline]
+pub(crate) fn digest(secret: Secret, key: &[u8]) -> Client {
+    secret.digest().part(key).finish()
+}
+
+fn place(digest: u128) -> u64 {
+    (digest >> 64) as u64
+}
+
+fn same_key(digest: u128) -> impl Fn(&u128) -> bool {
+    move |member| member >> 16 == digest >> 16
+}
+
+fn tier_of(member: u128) -> Tier {
+    Tier(member as u16)
+}
+
+/// The three sources of a tier.
+#[derive(Clone, Copy)]
+pub(crate) struct TierFinder<'a> {
+    pub(crate) tiers: &'a Tiers,
+    pub(crate) assignments: Option<&'a dyn Assignments>,
+    pub(crate) store_secret: Secret,
+}
+
+impl<'a> TierFinder<'a> {
+    pub(crate) fn name(&self, tier: Tier) -> &'a str {
+        self.tiers.name(tier)
+    }
+
+    /// A trusted caller's word comes first, then an assignment, then the file.
+    pub(crate) fn find(&self, facts: &Facts<'_>) -> Standing {
+        let mut found = Standing::new();
+        let mut note = |tier| {
+            if !found.contains(&tier) {
+                found.push(tier);
+            }
+        };
+        let supplied = match facts.via.is_trusted() {
+            true => Values::of(facts.source, &self.tiers.attribute),
+            false => Values::default(),
+        };
+        if supplied.iter().any(|name| !name.is_empty()) {
+            supplied.iter().for_each(|name| note(self.tiers.named(name).unwrap_or(Tier::DEFAULT)));
+        } else if let Some(key) = &self.tiers.key {
+            facts.values(key, None).iter().for_each(|key| note(self.of_key(key)));
+        }
+        if found.is_empty() { smallvec![Tier::DEFAULT] } else { found }
+    }
+
+    #[inline]
+    pub(crate) fn of_key(&self, key: &[u8]) -> Tier {
+        let mut assigned = None;
+        if let Some(assignments) = self.assignments.filter(|all| !all.is_empty()) {
+            assignments.tier_of(digest(self.store_secret, key), &mut |name| {
+                assigned = Some(self.tiers.named(name.as_bytes()).unwrap_or(Tier::DEFAULT));
+            });
+        }
+        assigned.or_else(|| self.tiers.member(key)).unwrap_or(Tier::DEFAULT)
+    }
+}

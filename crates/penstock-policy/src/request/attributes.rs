@@ -1,0 +1,99 @@
+//! How a front end hands over what it knows of a request.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+
+use smallvec::SmallVec;
+
+use super::Name;
+
+/// A request's attributes, read on demand: only what some rule mentions is ever asked for.
+///
+/// Hand values over as they came. The policy normalises `path`, `host`, `method` and `ip`, and
+/// works out `route`, `param.*`, `tier` and `via`.
+///
+/// Slices and arrays of `(name, value)` pairs implement this trait.
+pub trait Attributes {
+    /// Pushes the attribute's value once for each time that it occurs.
+    ///
+    /// Names of [`Kind::Other`](super::Kind::Other) are trusted, so an end user's request must
+    /// never be able to supply one.
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>);
+
+    /// The client's address. By default it is read from the attribute `ip`.
+    fn ip(&self) -> Option<IpAddr> {
+        let found = Values::of(self, Name::ip());
+        let text = str::from_utf8(found.first()?).ok()?.trim();
+        text.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip())).ok()
+    }
+}
+
+/// The values found for one attribute.
+#[derive(Debug, Default)]
+pub struct Values<'a>(pub(super) SmallVec<[Cow<'a, [u8]>; 2]>);
+
+impl<'a> Values<'a> {
+    /// The values that `attributes` has for `name`.
+    #[inline]
+    pub fn of(attributes: &'a (impl Attributes + ?Sized), name: &Name) -> Self {
+        let mut found = Self::default();
+        attributes.values(name, &mut found);
+        found
+    }
+
+    /// Adds a value, borrowed if possible.
+    #[inline]
+    pub fn push(&mut self, value: impl Into<Cow<'a, [u8]>>) {
+        self.0.push(value.into());
+    }
+
+    /// The values, in the order given.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.0.iter().map(|value| &**value)
+    }
+
+    /// The first value.
+    #[inline]
+    pub fn first(&self) -> Option<&[u8]> {
+        self.iter().next()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Drops empty values, which name nobody, and repeats.
+    #[inline]
+    pub(crate) fn keep_distinct(&mut self) {
+        if !matches!(&*self.0, [only] if !only.is_empty()) {
+            self.0.retain(|value| !value.is_empty());
+            self.0.sort_unstable();
+            self.0.dedup();
+        }
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<[u8]>> Attributes for [(K, V)] {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        for (_, value) in self.iter().filter(|(key, _)| name.is(key.as_ref())) {
+            found.push(value.as_ref());
+        }
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<[u8]>, const N: usize> Attributes for [(K, V); N] {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        self.as_slice().values(name, found);
+    }
+}
+
+impl<A: Attributes + ?Sized> Attributes for &A {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        A::values(self, name, found);
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        A::ip(self)
+    }
+}

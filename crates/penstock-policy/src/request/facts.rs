@@ -1,0 +1,105 @@
+//! One request's attributes in canonical form, each worked out only when a rule asks.
+
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use super::{Attributes, Kind, Name, Path, Reading, Values, Via};
+use crate::matching::PathPattern;
+use crate::policy::{Standing, Tier, TierFinder};
+
+/// The path pattern that a request matched, and the reading of its path that did.
+#[derive(Clone, Copy)]
+pub(crate) struct Route<'a> {
+    pub(crate) pattern: &'a PathPattern,
+    pub(crate) reading: &'a Reading,
+}
+
+pub(crate) struct Facts<'a> {
+    pub(crate) source: &'a dyn Attributes,
+    pub(crate) via: Via,
+    tiers: TierFinder<'a>,
+    address: OnceCell<Option<(IpAddr, AddressKey)>>,
+    path: OnceCell<Option<Path<'a>>>,
+    supplied_route: OnceCell<Option<Box<Path<'a>>>>,
+    standing: OnceCell<Standing>,
+}
+
+impl<'a> Facts<'a> {
+    #[inline]
+    pub(crate) fn new(source: &'a dyn Attributes, via: Via, tiers: TierFinder<'a>) -> Self {
+        Self {
+            source,
+            via,
+            tiers,
+            address: OnceCell::new(),
+            path: OnceCell::new(),
+            supplied_route: OnceCell::new(),
+            standing: OnceCell::new(),
+        }
+    }
+
+    /// The client's whole address.
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.address().map(|(ip, _)| *ip)
+    }
+
+    fn address(&self) -> Option<&(IpAddr, AddressKey)> {
+        let find = || self.source.ip().map(|ip| (ip.to_canonical(), address_key(ip)));
+        self.address.get_or_init(find).as_ref()
+    }
+
+    /// What path patterns are tried on: the path or, for `route`, a route that the caller sent.
+    pub(crate) fn path(&self, name: &Name) -> Option<&Path<'a>> {
+        let read = |name| Values::of(self.source, name).0.into_iter().next().map(Path::new);
+        if name.kind() == Kind::Route
+            && let Some(route) = self.supplied_route.get_or_init(|| read(name).map(Box::new))
+        {
+            return Some(route);
+        }
+        self.path.get_or_init(|| read(Name::path())).as_ref()
+    }
+
+    /// The request's tiers: more than one only if it carries keys that are in different tiers.
+    pub(crate) fn tiers(&self) -> &[Tier] {
+        self.standing.get_or_init(|| self.tiers.find(self))
+    }
+
+    /// The attribute's values, in the form in which they are compared and counted.
+    #[inline]
+    pub(crate) fn values<'s>(&'s self, name: &Name, route: Option<Route<'s>>) -> Values<'s> {
+        let mut found = Values::default();
+        let worked_out = match name.kind() {
+            Kind::Ip => self.address().map(|(_, key)| key.as_slice()),
+            Kind::Via => Some(self.via.as_str().as_bytes()),
+            Kind::Tier => {
+                self.tiers().iter().for_each(|&tier| found.push(self.tiers.name(tier).as_bytes()));
+                return found;
+            }
+            Kind::Param => route.and_then(|route| route.pattern.param(name.field(), route.reading)),
+            Kind::Route if let Some(route) = route => Some(route.pattern.as_str().as_bytes()),
+            Kind::Path | Kind::Route => self.path(name).map(|path| path.resolved().key()),
+            _ => None,
+        };
+        match worked_out {
+            Some(value) => found.push(value),
+            None => {
+                self.source.values(name, &mut found);
+                found.0.iter_mut().for_each(|value| name.canonicalise(value));
+            }
+        }
+        found
+    }
+}
+
+/// An address as a key: a tag that no text begins with, then an IPv4 address or an IPv6 /64.
+pub(crate) type AddressKey = [u8; 9];
+
+pub(crate) fn address_key(ip: IpAddr) -> AddressKey {
+    let (tag, bits) = match ip.to_canonical() {
+        IpAddr::V4(ip) => (0xFE, u64::from(ip.to_bits())),
+        IpAddr::V6(ip) => (0xFF, (ip.to_bits() >> 64) as u64),
+    };
+    let mut key = [tag; 9];
+    key[1..].copy_from_slice(&bits.to_be_bytes());
+    key
+}

@@ -1,0 +1,260 @@
+//! Attribute names, parsed once when the rules load.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use http::HeaderName;
+
+use super::Path;
+use super::facts::address_key;
+
+/// Where an attribute comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// `ip`: the client's address.
+    Ip,
+    /// `method`.
+    Method,
+    /// `host`, with or without its port.
+    Host,
+    /// `path`, as sent.
+    Path,
+    /// `header.NAME`.
+    Header,
+    /// `query.NAME`, percent-decoded.
+    Query,
+    /// `cookie.NAME`.
+    Cookie,
+    /// `route`: the path pattern that matched. An HTTP front end supplies none.
+    Route,
+    /// `param.NAME`: a `{NAME}` of the path pattern. An HTTP front end supplies none.
+    Param,
+    /// `tier`, which the policy works out.
+    Tier,
+    /// `via`, which the policy takes from the [`Ask`](super::Ask).
+    Via,
+    /// Any other name, which only a trusted caller can supply.
+    Other,
+}
+
+const PLAIN: [(&str, Kind); 7] = [
+    ("ip", Kind::Ip),
+    ("method", Kind::Method),
+    ("host", Kind::Host),
+    ("path", Kind::Path),
+    ("route", Kind::Route),
+    ("tier", Kind::Tier),
+    ("via", Kind::Via),
+];
+
+const PREFIXED: [(&str, Kind); 4] = [
+    ("header", Kind::Header),
+    ("query", Kind::Query),
+    ("cookie", Kind::Cookie),
+    ("param", Kind::Param),
+];
+
+/// A name that holds any of these is taken to carry a secret.
+const SECRET_WORDS: [&str; 11] = [
+    "auth",
+    "bearer",
+    "cookie",
+    "credential",
+    "jwt",
+    "key",
+    "pass",
+    "secret",
+    "session",
+    "signature",
+    "token",
+];
+
+/// The name of an attribute, such as `ip`, `header.x-api-key` or `user`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    text: Cow<'static, str>,
+    kind: Kind,
+    field_at: usize,
+    header: Option<HeaderName>,
+}
+
+impl Name {
+    const fn plain(text: &'static str, kind: Kind) -> Self {
+        Self { text: Cow::Borrowed(text), kind, field_at: 0, header: None }
+    }
+
+    pub(crate) fn ip() -> &'static Self {
+        static IP: Name = Name::plain("ip", Kind::Ip);
+        &IP
+    }
+
+    pub(crate) fn path() -> &'static Self {
+        static PATH: Name = Name::plain("path", Kind::Path);
+        &PATH
+    }
+
+    /// `tier` as a trusted caller sends it, as opposed to the tier that the policy works out.
+    pub(crate) fn supplied_tier() -> Self {
+        Self::plain("tier", Kind::Other)
+    }
+
+    /// The whole name. Built-in names and header names are in lower case.
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Where the attribute comes from.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The part after `header.`, `query.`, `cookie.` or `param.`; otherwise the whole name.
+    #[inline]
+    pub fn field(&self) -> &str {
+        self.text.get(self.field_at..).unwrap_or_default()
+    }
+
+    /// The header to look up, for a name of [`Kind::Header`].
+    #[inline]
+    pub fn header(&self) -> Option<&HeaderName> {
+        self.header.as_ref()
+    }
+
+    /// Whether `other` spells this name, in any letter case.
+    #[inline]
+    pub fn is(&self, other: &str) -> bool {
+        self.text.len() == other.len()
+            && (self.text == other || self.text.eq_ignore_ascii_case(other))
+    }
+
+    /// Whether the name suggests an API key, a password, a cookie or the like.
+    pub fn is_secret(&self) -> bool {
+        let name = self.text.to_ascii_lowercase();
+        SECRET_WORDS.iter().any(|word| name.contains(word))
+    }
+
+    /// A value of this attribute, fit for a log or a listing: a secret is masked.
+    ///
+    /// The mask keeps the last four characters of a value of sixteen or more.
+    pub fn show<'a>(&self, value: &'a str) -> Cow<'a, str> {
+        if self.is_secret() { mask(value).into() } else { value.into() }
+    }
+
+    /// The built-in name that this one may be a slip for.
+    pub(crate) fn resembles(&self) -> Option<String> {
+        let near = |word: &str, known: &str| strsim::osa_distance(word, known) == 1;
+        let name = self.text.to_ascii_lowercase();
+        match name.split_once('.') {
+            _ if self.kind != Kind::Other => None,
+            Some((prefix, field)) => PREFIXED
+                .iter()
+                .find(|(known, _)| near(prefix, known))
+                .map(|(known, _)| format!("{known}.{field}")),
+            None if name.starts_with("x-") => Some(format!("header.{name}")),
+            None => PLAIN
+                .iter()
+                .find(|(known, _)| known.len() > 3 && near(&name, known))
+                .map(|(known, _)| (*known).to_owned()),
+        }
+    }
+
+    /// A value that someone typed, in the form that the same value of a request takes as a key.
+    pub(crate) fn key_form<'a>(&self, text: &'a str) -> Cow<'a, [u8]> {
+        let mut value = Cow::from(text.as_bytes());
+        match self.kind {
+            Kind::Ip if let Ok(ip) = text.parse() => address_key(ip).to_vec().into(),
+            Kind::Path => Path::new(value).resolved().key().to_vec().into(),
+            _ => {
+                self.canonicalise(&mut value);
+                value
+            }
+        }
+    }
+
+    /// Brings a value to the one spelling that rules compare and count.
+    #[inline]
+    pub(crate) fn canonicalise(&self, value: &mut Cow<'_, [u8]>) {
+        match self.kind {
+            Kind::Method if value.iter().any(u8::is_ascii_lowercase) => {
+                value.to_mut().make_ascii_uppercase();
+            }
+            Kind::Tier | Kind::Via => value.to_mut().make_ascii_lowercase(),
+            Kind::Host => {
+                let length = bare_host(value).len();
+                match value {
+                    Cow::Borrowed(host) => *host = &host[..length],
+                    Cow::Owned(host) => host.truncate(length),
+                }
+                if value.iter().any(u8::is_ascii_uppercase) {
+                    value.to_mut().make_ascii_lowercase();
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn mask(value: &str) -> String {
+    let length = value.chars().count();
+    let tail = value.chars().skip(if length >= 16 { length - 4 } else { length });
+    "****".chars().chain(tail).collect()
+}
+
+/// The host without its port or a final dot.
+fn bare_host(host: &[u8]) -> &[u8] {
+    let end = match host.first() {
+        Some(b'[') => host.iter().position(|&byte| byte == b']').map(|bracket| bracket + 1),
+        _ => host.iter().position(|&byte| byte == b':'),
+    };
+    let host = &host[..end.unwrap_or(host.len())];
+    host.strip_suffix(b".").unwrap_or(host)
+}
+
+impl FromStr for Name {
+    /// Why the text is no name.
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let known = |names: &[(&'static str, Kind)], word: &str| {
+            names.iter().copied().find(|(name, _)| name.eq_ignore_ascii_case(word))
+        };
+        let stray = |c: char| c.is_control() || c.is_whitespace() || ",“”‘’".contains(c);
+        if text.is_empty() || text.contains(stray) {
+            return Err(format!(
+                "`{text}` is not an attribute name; write one such as `ip` or `header.x-api-key`, \
+                 or several as a list: [ip, route]"
+            ));
+        }
+        if let Some((name, kind)) = known(&PLAIN, text) {
+            return Ok(Self::plain(name, kind));
+        }
+        let (prefix, field) = text.split_once('.').unwrap_or((text, ""));
+        let Some((prefix, kind)) = known(&PREFIXED, prefix).filter(|_| text.contains('.')) else {
+            return Ok(Self { text: text.to_owned().into(), ..Self::plain("", Kind::Other) });
+        };
+        if field.is_empty() {
+            return Err(format!("`{text}` lacks the {prefix}'s name, as in `{prefix}.id`"));
+        }
+        let header = (kind == Kind::Header)
+            .then(|| HeaderName::try_from(field))
+            .transpose()
+            .map_err(|_| format!("`{field}` cannot be the name of an HTTP header"))?;
+        let field = header.as_ref().map_or(field, HeaderName::as_str);
+        Ok(Self {
+            text: format!("{prefix}.{field}").into(),
+            kind,
+            field_at: prefix.len() + 1,
+            header,
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

@@ -1,0 +1,60 @@
+//! What a change of policy does to usage.
+
+use penstock::Limit;
+use penstock::store::Sharing;
+
+use super::listed;
+use crate::policy::{Audience, Terms};
+use crate::{Policy, Rule};
+
+/// A sentence for each way in which usage under `old` does not carry over to `new`.
+pub(crate) fn fresh_starts(old: &Policy, new: &Policy) -> Vec<String> {
+    let notes = new.rules.iter().flat_map(|rule| {
+        let notes = match old.rule(rule.name()) {
+            Some(before) => of_rule(before, rule),
+            None => vec!["it is new or renamed, so it starts afresh".to_owned()],
+        };
+        notes.into_iter().map(|note| format!("rule `{}`: {note}", rule.name()))
+    });
+    notes.collect()
+}
+
+fn of_rule(old: &Rule, new: &Rule) -> Vec<String> {
+    let is_on_node = |rule: &Rule| matches!(rule.sharing, Sharing::Local | Sharing::Split);
+    if old.key != new.key {
+        return vec!["its key changed, so it starts afresh".to_owned()];
+    }
+    if is_on_node(old) != is_on_node(new) {
+        return vec!["its scope changed, so on Redis it starts afresh".to_owned()];
+    }
+    // An override is known here only by its masked value, and there may be thousands.
+    let usual = new.terms.iter().filter(|terms| !matches!(terms.audience, Audience::Value(_)));
+    let mut notes: Vec<_> =
+        usual.filter_map(|terms| of_terms(same_audience(old, terms), terms)).collect();
+    let overrides = new.terms_of_value.iter().filter_map(|(value, &terms)| {
+        let before = old.terms_of_value.get(value).map_or(0, |&terms| terms as usize);
+        of_terms(&old.terms[before], &new.terms[terms as usize])
+    });
+    notes.extend(overrides);
+    notes
+}
+
+fn same_audience<'a>(rule: &'a Rule, terms: &Terms) -> &'a Terms {
+    rule.terms.iter().find(|old| old.audience == terms.audience).unwrap_or(&rule.terms[0])
+}
+
+fn of_terms(old: &Terms, new: &Terms) -> Option<String> {
+    let is_fresh =
+        |limit: &&Limit| old.limits().iter().all(|old| old.identity() != limit.identity());
+    let fresh: Vec<_> = new.limits().iter().filter(is_fresh).collect();
+    let whose = match &new.audience {
+        Audience::Everyone => String::new(),
+        Audience::Tier(tier) => format!(" of tier {tier}"),
+        Audience::Value(value) => format!(" of {value}"),
+    };
+    let verb = if fresh.len() == 1 { "starts" } else { "start" };
+    (!fresh.is_empty()).then(|| {
+        let limits = listed(fresh, "and");
+        format!("{limits}{whose} {verb} afresh, as the period or the kind of algorithm is new")
+    })
+}

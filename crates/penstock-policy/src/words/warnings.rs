@@ -1,0 +1,130 @@
+//! What a file allows but its author probably does not mean.
+
+use penstock::Limit;
+
+use super::closest;
+use crate::matching::{Selector, Test};
+use crate::policy::{Audience, Cost, Tier};
+use crate::{Kind, Listen, Name, Policy, Rule, Settings};
+
+pub(crate) fn warnings(settings: &Settings, policy: &Policy) -> Vec<String> {
+    let listen = &settings.listen;
+    let mut warnings = Vec::new();
+    if policy.rules.is_empty() {
+        warnings.push("there are no rules, so no request is limited".to_owned());
+    }
+    if listen.gateway.is_none() && !settings.upstreams.is_empty() {
+        warnings.push("`upstream` is unused, as `listen` names no `gateway`".to_owned());
+    }
+    if settings.trusted_proxies.iter().any(|network| network.prefix_len() == 0) {
+        warnings
+            .push("`trusted_proxies` trusts everyone, so any client can choose its ip".to_owned());
+    }
+    let tier_key = policy.tier_key().and_then(|name| unsupplied(name, listen));
+    warnings.extend(tier_key.map(|why| format!("`tiers.key`: {why}")));
+    warnings.extend(policy.tiers.all().filter_map(|tier| misspelt_tier(policy, tier)));
+
+    let enforced = policy.rules.iter().filter(|rule| !rule.shadow).count();
+    for rule in &policy.rules {
+        let mut found = attributes(rule, listen);
+        found.extend(unhonoured(rule, listen));
+        found.extend(queue_beside_others(rule, enforced));
+        found.extend(unaffordable(rule));
+        found.extend(forgetful_tier(rule));
+        warnings.extend(found.into_iter().map(|why| format!("rule `{}`: {why}", rule.name())));
+    }
+    warnings
+}
+
+fn attributes(rule: &Rule, listen: &Listen) -> Vec<String> {
+    let conditions =
+        || std::iter::once(&rule.selector).chain(&rule.except).flat_map(Selector::conditions);
+    let is_captured = |name: &Name| {
+        conditions().any(|condition| {
+            matches!(&condition.test, Test::Paths(all) if all.iter().any(|p| p.has_param(name.field())))
+        })
+    };
+    let cost = if let Cost::Attribute(name) = &rule.cost { Some(name) } else { None };
+    let names = rule.key.iter().chain(cost).chain(conditions().map(|condition| &condition.name));
+    let mut found: Vec<_> = names
+        .filter_map(|name| match name.kind() {
+            Kind::Param if !is_captured(name) => {
+                Some(format!("no path in its `match` has `{{{}}}` to give `{name}`", name.field()))
+            }
+            _ => unsupplied(name, listen),
+        })
+        .collect();
+    found.dedup();
+    found
+}
+
+fn unsupplied(name: &Name, listen: &Listen) -> Option<String> {
+    let has_callers = listen.api.or(listen.grpc).or(listen.resp).is_some();
+    match name.resembles() {
+        Some(meant) => Some(format!("`{name}` is not built in; did you mean `{meant}`?")),
+        None if name.kind() != Kind::Other => None,
+        None if !has_callers => Some(format!(
+            "no configured front end can supply `{name}`; the gateway has ip, method, host, path, \
+             route, header.NAME, query.NAME, cookie.NAME and param.NAME"
+        )),
+        None => listen.gateway.map(|_| {
+            format!("the gateway cannot supply `{name}`; only callers of the other listeners can")
+        }),
+    }
+}
+
+fn unhonoured(rule: &Rule, listen: &Listen) -> Option<String> {
+    let field = if rule.count_status.is_some() { "count_status" } else { "concurrency" };
+    (rule.needs_response() && listen.gateway.is_none()).then(|| {
+        format!(
+            "`{field}` needs to see the response, so it works at the gateway, in the layer and \
+             through /v1/reserve, but not through /v1/check or forward authentication"
+        )
+    })
+}
+
+fn queue_beside_others(rule: &Rule, enforced_rules: usize) -> Option<String> {
+    let has_company = |limits: &[Limit]| limits.len() > 1 || enforced_rules > 1;
+    let mut lists = rule.terms.iter().map(|terms| terms.limits());
+    let queues = lists.any(|limits| has_company(limits) && limits.iter().any(|l| l.queue() > 0));
+    (queues && !rule.shadow).then(|| {
+        "another limit counts a queued request when it arrives, not when it leaves, so beside \
+         this queue up to `queue` more than that limit may reach the upstream in one period"
+            .to_owned()
+    })
+}
+
+fn unaffordable(rule: &Rule) -> Option<String> {
+    let Cost::Fixed(cost) = rule.cost else { return None };
+    let is_too_small =
+        |limit: &&Limit| (1..cost).contains(&limit.capacity().saturating_add(limit.queue()));
+    let limit = rule.limits().find(is_too_small)?;
+    Some(format!(
+        "a cost of {cost} is more than {limit} can ever grant, so every request is refused"
+    ))
+}
+
+fn forgetful_tier(rule: &Rule) -> Option<String> {
+    let period = |limit: &Limit| limit.rate().map(|rate| rate.period());
+    let differs = |own: &Limit| {
+        let mut usual = rule.terms[0].limits().iter();
+        usual.any(|usual| period(usual) == period(own) && usual.identity() != own.identity())
+    };
+    rule.terms.iter().find_map(|terms| match &terms.audience {
+        Audience::Tier(tier) if terms.limits().iter().any(differs) => Some(format!(
+            "tier {tier} uses another algorithm than the rule, so a key that changes tier starts afresh"
+        )),
+        _ => None,
+    })
+}
+
+/// A tier that a rule names, which has no members but is spelled like one that has.
+fn misspelt_tier(policy: &Policy, tier: Tier) -> Option<String> {
+    let tiers = &policy.tiers;
+    let is_listed = |&tier: &Tier| tier == Tier::DEFAULT || tiers.member_count(tier).is_some();
+    let name = Some(tiers.name(tier)).filter(|_| !is_listed(&tier))?;
+    let listed = || tiers.all().filter(is_listed).map(|tier| tiers.name(tier));
+    let meant = listed().find(|known| strsim::osa_distance(name, known) == 1);
+    let meant = meant.or_else(|| closest(name, listed()))?;
+    Some(format!("the tier `{name}` is not under `tiers.members`; did you mean `{meant}`?"))
+}
