@@ -31,6 +31,7 @@ pub struct Bucket {
     gap: (u64, u64),
     pub(super) burst_ticks: u128,
     queue_ticks: u128,
+    most_debt_for_one: u128,
     burst: u64,
     queue: u64,
     warm_up: Option<NonZeroU64>,
@@ -136,6 +137,7 @@ impl Bucket {
             gap: divide(permit.get().into(), count.units),
             burst_ticks,
             queue_ticks,
+            most_debt_for_one: (burst_ticks + queue_ticks).saturating_sub(permit.get().into()),
             burst,
             queue,
             warm_up: warm_up.and_then(NonZeroU64::new),
@@ -190,7 +192,7 @@ impl Bucket {
         if self.is_plain(&state.level, ask) && state.ledger.is_none() && state.warmth.is_none() {
             self.pour(&mut state.level, now, ask, 0)
         } else {
-            self.decide_in_full(state, now, ask)
+            self.decide_in_full(state, now, ask.detached())
         }
     }
 
@@ -198,6 +200,7 @@ impl Bucket {
     #[inline(always)]
     pub fn most_debt(&self, ask: Ask) -> Option<u128> {
         let patience = match ask.patience {
+            Patience::Queue if ask.judged_cost() == 1 => return Some(self.most_debt_for_one),
             Patience::Queue => self.queue_ticks,
             Patience::QueueUpTo(micros) => self.queue_ticks.min(product(micros, self.count.units)),
             Patience::Exactly(_) if ask.judged_cost() > self.burst + self.queue => return None,

@@ -52,6 +52,18 @@ impl Ask {
         Self { effect, ..self }
     }
 
+    /// A copy for a function that is not inlined. Passing the original would pin it in memory, where
+    /// the usual path could no longer treat its fields as constants.
+    #[inline(always)]
+    pub(crate) fn detached(self) -> Self {
+        let patience = match self.patience {
+            Patience::Queue => Patience::Queue,
+            Patience::QueueUpTo(micros) => Patience::QueueUpTo(micros),
+            Patience::Exactly(micros) => Patience::Exactly(micros),
+        };
+        Self { cost: self.cost, patience, effect: self.effect, reserve: self.reserve }
+    }
+
     #[inline(always)]
     fn judged_cost(&self) -> u64 {
         self.cost.max(1)
@@ -105,6 +117,7 @@ pub enum Effect {
 
 /// A limit's arithmetic.
 #[derive(Clone, Debug, PartialEq)]
+#[repr(u8)] // a plain tag is quicker to read than one folded into a field
 pub enum Mechanism {
     /// The token bucket and the leaky bucket.
     Bucket(Bucket),
@@ -118,6 +131,7 @@ pub enum Mechanism {
 
 /// What one key has used of one limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
 pub enum State {
     /// Nothing.
     #[default]
@@ -159,7 +173,7 @@ impl Mechanism {
             (Self::Fixed(fixed), State::Window(window)) => fixed.decide(window, now.calendar, ask),
             (Self::Sliding(sliding), State::Log(log)) => sliding.decide(log, now.steady, ask),
             (Self::Concurrency(concurrency), State::Held(held)) => concurrency.decide(held, ask),
-            (_, state) => self.decide_first(state, now, ask),
+            (_, state) => self.decide_first(state, now, ask.detached()),
         }
     }
 

@@ -167,7 +167,7 @@ impl KeyedLimiter {
         shard.advance_to(now);
         match &**limits {
             [limit] => shard.decide(Account { key, scope: 0, limit }, ask),
-            limits => decide_several(shard, key, limits, ask),
+            limits => decide_several(shard, key, limits, ask.detached()),
         }
     }
 }

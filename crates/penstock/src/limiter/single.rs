@@ -77,7 +77,7 @@ impl Limiter {
         let now = now.advance_to(reading);
         match (&**limits, &mut **states) {
             ([limit], [state]) => limit.mechanism.decide(state, now, ask),
-            (limits, states) => decide_several(limits, states, now, ask),
+            (limits, states) => decide_several(limits, states, now, ask.detached()),
         }
     }
 }

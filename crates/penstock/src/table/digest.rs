@@ -8,7 +8,6 @@ use crate::Limit;
 
 /// 96 secretly keyed bits. Nobody can aim at a collision, and chance makes none in practice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(C, packed(4))]
 pub(crate) struct Digest {
     /// Its low bits choose the shard and its high bits the slot.
     pub(crate) place: u64,
@@ -34,52 +33,58 @@ pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
 /// Makes digests for a table that never leaves this process.
 pub(crate) struct KeyHasher {
     secret: SecretInput<[u8; 136]>,
-    start: u128,
     multiplier: u128,
+    end_of_text: u128,
 }
 
 impl KeyHasher {
     pub(crate) fn random() -> Self {
         let number = || u128::from_le_bytes(random_bytes());
-        Self { secret: SecretInput::new(random_bytes()), start: number(), multiplier: number() | 1 }
+        Self {
+            secret: SecretInput::new(random_bytes()),
+            multiplier: number() | 1,
+            end_of_text: number(),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn digest<K: Hash + ?Sized>(&self, key: &K) -> Digest {
-        let mut chain = Chain { hasher: self, state: self.start };
+        let mut chain = Chain { hasher: self, state: 0, after_piece: false };
         key.hash(&mut chain);
-        Digest { place: chain.finish(), check: chain.state as u32 }
+        Digest { place: chain.finish(), check: (chain.state >> 64) as u32 }
     }
 }
 
-/// Hashes each piece of a key by itself and chains the results, which needs no buffer.
+/// Hashes each piece of a key by itself and chains the results, which needs no buffer. A key of one
+/// string or number costs one hash and nothing more.
 struct Chain<'a> {
     hasher: &'a KeyHasher,
     state: u128,
-}
-
-impl Chain<'_> {
-    /// Each step is one-to-one, so keys that differ in one piece differ in the state.
-    #[inline(always)]
-    fn link(&mut self, piece: u128) {
-        self.state = (self.state ^ piece).rotate_left(64).wrapping_mul(self.hasher.multiplier);
-    }
+    after_piece: bool,
 }
 
 impl Hasher for Chain<'_> {
+    /// Each step is one-to-one, so keys that differ in one piece differ in the state.
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        self.link(xxh3_128_with_secret_input(bytes, &self.hasher.secret));
+        let earlier = self.state.rotate_left(64).wrapping_mul(self.hasher.multiplier);
+        self.state = earlier ^ xxh3_128_with_secret_input(bytes, &self.hasher.secret);
+        self.after_piece = true;
     }
 
-    /// Every string ends with one of these, so it gets a short cut.
     #[inline(always)]
     fn write_u8(&mut self, byte: u8) {
-        self.link(byte.into());
+        // Every string ends with this byte.
+        if byte == 0xff && self.after_piece {
+            self.state ^= self.hasher.end_of_text;
+            self.after_piece = false;
+        } else {
+            self.write(&[byte]);
+        }
     }
 
     #[inline(always)]
     fn finish(&self) -> u64 {
-        (self.state >> 64) as u64
+        self.state as u64
     }
 }

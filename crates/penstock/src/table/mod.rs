@@ -143,7 +143,9 @@ impl<E> Table<E> {
     /// Starts fetching what a decision on `key` will need.
     #[inline(always)]
     pub(crate) fn prefetch(&self, key: Digest) {
-        let Some(hint) = self.hints.get(self.shard_of(key)) else { return };
+        let shard = self.shard_of(key);
+        let Some(hint) = self.hints.get(shard) else { return };
+        prefetch(self.shards.as_ptr().wrapping_add(shard).addr());
         let home = slots::home(key, hint.capacity.load(Relaxed));
         let address = hint.address.load(Relaxed).wrapping_add(home.wrapping_mul(size_of::<Slot>()));
         prefetch(address);

@@ -5,16 +5,14 @@
 //! all of its lines at once. Stable Rust has no safe way to ask.
 #![allow(unsafe_code)]
 
-/// Starts loading the cache line at `address`, which need not be valid.
+/// Starts taking the cache line at `address` for writing. The address need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults and has no visible effect, and every x86-64 has SSE.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: a prefetch never faults and has no visible effect. A processor without this one skips it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
-            std::ptr::without_provenance(address),
-        );
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(all(target_arch = "x86_64", not(miri))))]
     let _ = address;
 }

@@ -137,7 +137,7 @@ impl Shard {
             }
             let slot = &self.slots[index];
             // The other limits of the same key share its place, and may be about to be charged.
-            if slot.key().is_some_and(|other| { other.place } != { key.place }) {
+            if slot.key().is_some_and(|other| other.place != key.place) {
                 if slot.is_idle(self.now, 0) {
                     return Some(index);
                 }

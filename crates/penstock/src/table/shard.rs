@@ -61,13 +61,14 @@ impl Shard {
 
     #[inline(always)]
     pub(crate) fn decide(&mut self, account: Account<'_>, ask: Ask) -> Decision {
-        if let Some(index) = self.slots.find(account.key.of(account.limit))
+        let Account { key, scope, limit } = account;
+        if let Some(index) = self.slots.find(key.of(limit))
             && let Some(decision) =
-                self.slots[index].decide_in_place(&account.limit.mechanism, self.now, ask)
+                self.slots[index].decide_in_place(&limit.mechanism, self.now, ask)
         {
             return decision;
         }
-        self.reserve(account, ask).0
+        self.reserve(Account { key, scope, limit }, ask.detached()).0
     }
 
     /// Decides, and gives the receipt that a correction will need.

@@ -16,33 +16,41 @@ pub(super) enum Slot {
     Bucket {
         decimals: u8,
         full: Rough,
-        key: Digest,
+        key: Packed,
         full_at: u64,
         ticks: u32,
         units: u32,
     },
     Window {
         full: Rough,
-        key: Digest,
+        key: Packed,
         window: Window,
     },
     Log {
         full: Rough,
-        key: Digest,
+        key: Packed,
         idle_at: u64,
         log: Log,
     },
     Held {
-        key: Digest,
+        key: Packed,
         held: u64,
     },
     /// A bucket with a warm-up, a ledger or a count past 32 bits.
     Large {
         full: Rough,
-        key: Digest,
+        key: Packed,
         idle_at: u64,
         bucket: Box<BucketState>,
     },
+}
+
+/// A [`Digest`] without padding.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
+pub(super) struct Packed {
+    check: u32,
+    place: u64,
 }
 
 const _: () = assert!(size_of::<Slot>() == 32);
@@ -83,6 +91,7 @@ impl Slot {
         full: Rough,
         spare: Option<Box<BucketState>>,
     ) -> Self {
+        let key = Packed { check: key.check, place: key.place };
         match state {
             State::Unused => Self::Held { key, held: 0 },
             State::Held(held) => Self::Held { key, held },
@@ -132,7 +141,7 @@ impl Slot {
             | Self::Window { key, .. }
             | Self::Log { key, .. }
             | Self::Held { key, .. }
-            | Self::Large { key, .. } => Some(key),
+            | Self::Large { key, .. } => Some(Digest { place: key.place, check: key.check }),
         }
     }
 
