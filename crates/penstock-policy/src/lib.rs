@@ -28,7 +28,8 @@ mod request;
 mod words;
 
 pub use file::{
-    Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Token, json_schema,
+    Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Timeouts, TlsFiles, Token,
+    json_schema,
 };
 pub use gate::{Applied, Gate, Hold, Verdict};
 pub use policy::{Assignments, Counts, Policy, Refusal, Rule};

@@ -5,6 +5,7 @@ mod node;
 mod rules;
 mod schema;
 mod selector;
+mod serving;
 mod settings;
 mod terms;
 mod tiers;
@@ -16,6 +17,7 @@ use std::path::Path;
 
 pub use error::ConfigError;
 pub use schema::json_schema;
+pub use serving::{Timeouts, TlsFiles};
 pub use settings::{Listen, OnFailure, Settings, StoreSettings, Token};
 
 use crate::{Policy, words};

@@ -46,6 +46,10 @@ pub(super) const FILE: &[Field] = &[
     field("store", object(&[STORE]), "Where usage is kept."),
     field("listen", object(&[LISTEN]), "The listeners to start. Default: gateway, api and admin on 127.0.0.1, ports 8080 to 8082."),
     field("upstream", OneOrMany(&Text), "The server that the gateway protects, such as http://127.0.0.1:3000. A list is balanced."),
+    field("upstream_ca", Text, "A PEM file of the authorities that vouch for https upstreams. Default: the system's."),
+    field("tls", Object { fields: &[TLS], required: &["cert", "key"] }, "Makes the gateway speak TLS."),
+    field("timeouts", object(&[TIMEOUTS]), "How long clients, upstreams and a stop may take."),
+    field("max_connections", Number, "The most connections that one listener keeps open. Default: 50000."),
     field("trusted_proxies", OneOrMany(&Text), "Addresses and ranges whose forwarding header is believed. Default: none."),
     field("client_ip_header", Text, "Where a trusted proxy puts the client's address. Default: X-Forwarded-For."),
     field("api_token", Scalar, "Guards the api, grpc and resp listeners. `none` opens them off loopback."),
@@ -61,6 +65,20 @@ pub(super) const LISTEN: &[Field] = &[
     field("admin", Scalar, "The dashboard, metrics and the admin API."),
     field("grpc", Scalar, "Envoy's rate limit service."),
     field("resp", Scalar, "The Redis protocol."),
+];
+
+#[rustfmt::skip]
+pub(super) const TLS: &[Field] = &[
+    field("cert", Text, "A PEM file with the certificate, followed by its chain."),
+    field("key", Text, "A PEM file with the private key."),
+];
+
+#[rustfmt::skip]
+pub(super) const TIMEOUTS: &[Field] = &[
+    field("client", Text, "How long a client may stay idle or keep the server waiting. Default: 75s."),
+    field("connect", Text, "How long connecting to an upstream may take. Default: 5s."),
+    field("upstream", Text, "How long an upstream may stay silent. Default: 60s."),
+    field("drain", Text, "How long requests under way get to finish when the server stops. Default: 25s."),
 ];
 
 #[rustfmt::skip]

@@ -14,6 +14,7 @@ use subtle::ConstantTimeEq;
 use super::error::Result;
 use super::node::{Fields, Node};
 use super::schema;
+use super::serving::{self, Timeouts, TlsFiles};
 
 const MAX_WORKERS: usize = 1024;
 const LEAST_MEMORY: u64 = 64 << 10;
@@ -27,6 +28,14 @@ pub struct Settings {
     pub workers: Option<NonZeroUsize>,
     /// The gateway's upstreams: `http` or `https`, each with a host. Never empty with a gateway.
     pub upstreams: Vec<Uri>,
+    /// The authorities that vouch for `https` upstreams, in place of the system's.
+    pub upstream_ca: Option<PathBuf>,
+    /// The gateway's certificate, if it is to speak TLS.
+    pub tls: Option<TlsFiles>,
+    /// How long clients, upstreams and a stop may take.
+    pub timeouts: Timeouts,
+    /// The most connections that one listener keeps open.
+    pub max_connections: usize,
     /// The peers whose `client_ip_header` is believed.
     pub trusted_proxies: Vec<IpNet>,
     /// Where a trusted proxy puts the client's address.
@@ -107,6 +116,10 @@ impl Settings {
             listen,
             workers,
             upstreams,
+            upstream_ca,
+            tls,
+            timeouts,
+            max_connections,
             trusted_proxies,
             client_ip_header,
             api_token,
@@ -118,6 +131,10 @@ impl Settings {
             ("listen", *listen != newer.listen),
             ("workers", *workers != newer.workers),
             ("upstream", *upstreams != newer.upstreams),
+            ("upstream_ca", *upstream_ca != newer.upstream_ca),
+            ("tls", *tls != newer.tls),
+            ("timeouts", *timeouts != newer.timeouts),
+            ("max_connections", *max_connections != newer.max_connections),
             ("trusted_proxies", *trusted_proxies != newer.trusted_proxies),
             ("client_ip_header", *client_ip_header != newer.client_ip_header),
             ("api_token", *api_token != newer.api_token),
@@ -139,6 +156,11 @@ impl Settings {
             listen: Listen::read(file, !upstreams.is_empty())?,
             workers: file.read("workers", workers)?,
             upstreams,
+            upstream_ca: file.read("upstream_ca", serving::path)?,
+            tls: file.read("tls", TlsFiles::read)?,
+            timeouts: file.read("timeouts", Timeouts::read)?.unwrap_or_default(),
+            max_connections: (file.read("max_connections", serving::max_connections)?)
+                .unwrap_or(serving::MAX_CONNECTIONS),
             trusted_proxies: file.read("trusted_proxies", networks)?.unwrap_or_default(),
             client_ip_header: (file.read("client_ip_header", Node::parse)?)
                 .unwrap_or(HeaderName::from_static("x-forwarded-for")),
@@ -262,6 +284,9 @@ fn upstream(node: &Node<'_>) -> Result<Uri> {
             || uri.authority().is_some_and(|a| a.as_str().contains('@')) =>
         {
             Err(node.fault("an upstream's URL cannot hold a query, a user or a password"))
+        }
+        uri if uri.path() != "/" => {
+            Err(node.fault("an upstream's URL cannot hold a path: each request keeps its own"))
         }
         uri => Ok(uri),
     }
