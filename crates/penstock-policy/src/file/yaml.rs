@@ -146,7 +146,7 @@ fn syntax_fault(source: &str, error: &ScanError) -> Fault {
         "; write `: ` in place of the full-width `：`"
     } else if line.contains(['\u{a0}', '\u{3000}']) {
         "; this line has a space that is not an ordinary one"
-    } else if matches!(error.kind(), ErrorKind::UnknownAnchor { .. }) || line.contains(" *") {
+    } else if matches!(error.kind(), ErrorKind::UnknownAnchor) || line.contains(" *") {
         "; put a value that begins with `*` in quotes"
     } else if line.contains("/{") || line.contains("${") {
         "; put a value that holds `{` in quotes"
