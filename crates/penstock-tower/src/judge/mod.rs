@@ -1,0 +1,42 @@
+//! From a request to a ruling on it.
+
+#[cfg(feature = "policy")]
+mod rules;
+mod waiting_room;
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+
+use http::StatusCode;
+use http::request::Parts;
+
+#[cfg(feature = "policy")]
+pub(crate) use self::rules::RulesJudge;
+pub(crate) use self::waiting_room::WaitingRoom;
+use crate::Refusal;
+use crate::layer::Setup;
+use crate::reply::Quota;
+
+/// What decides: a limit in code, or a rules file.
+pub(crate) trait Judge: Send + Sync {
+    /// `peer` is the address that the service was given, if it was given one.
+    fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>, setup: &Setup) -> Ruling;
+}
+
+pub(crate) enum Ruling {
+    Pass(Pass),
+    Refuse(Box<Refusal>),
+    /// The store has yet to answer, or the request's turn has yet to come.
+    Later(Pin<Box<dyn Future<Output = Ruling> + Send>>),
+}
+
+/// What a granted request carries until its response is known.
+pub(crate) struct Pass {
+    pub(crate) quota: Option<Quota>,
+    pub(crate) hold: Option<Box<dyn Hold>>,
+}
+
+/// A charge that depends on the response. Dropping it frees its concurrency slots.
+pub(crate) trait Hold: Send {
+    fn responded(&mut self, _status: StatusCode) {}
+}

@@ -1,0 +1,81 @@
+//! Rulings by a rules file.
+
+use std::net::SocketAddr;
+
+use http::StatusCode;
+use http::request::Parts;
+use penstock_policy::{Applied, Ask, Gate, Verdict, Via};
+
+use super::{Hold, Judge, Pass, Ruling, WaitingRoom};
+use crate::layer::Setup;
+use crate::reply::{HeaderSet, Named, Quota};
+use crate::request::attributes::HttpAttributes;
+use crate::{Language, Refusal};
+
+pub(crate) struct RulesJudge {
+    pub(crate) gate: Gate,
+    pub(crate) via: Via,
+}
+
+impl Judge for RulesJudge {
+    fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>, setup: &Setup) -> Ruling {
+        // The address stands in for any missing key, so no rules file is safe without it.
+        let Some(client) = setup.client(head, peer) else {
+            return Ruling::Refuse(Refusal::no_peer());
+        };
+        let attributes = HttpAttributes { head, client };
+        let ask = Ask::via(self.via).max_wait(setup.room.max_wait());
+        let pending = match self.via {
+            // The response never comes this way, so nothing can be held for it.
+            Via::Auth => self.gate.check(&attributes, ask),
+            _ => self.gate.admit(&attributes, ask),
+        };
+        let language = || Language::preferred(&head.headers);
+        match pending.now() {
+            Ok(verdict) => ruling(verdict, language, setup.headers, &setup.room),
+            Err(pending) => {
+                let (language, headers, room) = (language(), setup.headers, setup.room.clone());
+                Ruling::Later(Box::pin(async move {
+                    ruling(pending.await, || language, headers, &room)
+                }))
+            }
+        }
+    }
+}
+
+fn ruling(
+    mut verdict: Verdict,
+    language: impl FnOnce() -> Language,
+    headers: HeaderSet,
+    room: &WaitingRoom,
+) -> Ruling {
+    let quota = |governing: Applied<'_>| {
+        Quota::new(headers, governing.decision, named(governing), verdict.limits().map(named))
+    };
+    if verdict.is_allowed() {
+        let quota = verdict.governing().map(quota);
+        let hold = verdict.take_hold().map(|hold| Box::new(hold) as _);
+        return room.pass_after(verdict.wait(), Pass { quota, hold });
+    }
+    let language = language();
+    let mut refusal = match verdict.governing() {
+        _ if verdict.is_unavailable() => Refusal::store_away(language),
+        Some(limit) => Refusal::by_limit(named(limit), limit.decision, language, quota(limit)),
+        None => Refusal::uncountable(verdict.rule().unwrap_or_default(), language),
+    };
+    let wording = verdict.refusal(language.tag());
+    refusal.status = wording.status.and_then(|status| StatusCode::from_u16(status).ok());
+    refusal.message = wording.message.map(str::to_owned);
+    refusal.tips = wording.tips.map(str::to_owned).or_else(|| verdict.reason());
+    Ruling::Refuse(refusal)
+}
+
+fn named(applied: Applied<'_>) -> Named<'_> {
+    Named { name: applied.rule, limit: applied.limit }
+}
+
+impl Hold for penstock_policy::Hold {
+    fn responded(&mut self, status: StatusCode) {
+        self.status(status.as_u16());
+    }
+}

@@ -1,0 +1,53 @@
+//! Where queued requests spend their wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use super::{Pass, Ruling};
+
+/// Holds delayed requests, up to a number shared by all clones.
+#[derive(Clone, Debug)]
+pub(crate) struct WaitingRoom {
+    pub(crate) capacity: usize,
+    held: Arc<AtomicUsize>,
+}
+
+impl WaitingRoom {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { capacity, held: Arc::default() }
+    }
+
+    /// The longest wait to ask for. A full room asks for none, so that a request which cannot be
+    /// held is refused by its limit, free of charge and with a true retry time.
+    pub(super) fn max_wait(&self) -> Duration {
+        let has_room = self.held.load(Ordering::Relaxed) < self.capacity;
+        if has_room { Duration::MAX } else { Duration::ZERO }
+    }
+
+    /// Lets a request pass once `wait` is over.
+    #[inline]
+    pub(super) fn pass_after(&self, wait: Duration, pass: Pass) -> Ruling {
+        if wait.is_zero() { Ruling::Pass(pass) } else { self.hold(wait, pass) }
+    }
+
+    fn hold(&self, wait: Duration, pass: Pass) -> Ruling {
+        self.held.fetch_add(1, Ordering::Relaxed);
+        let seat = Seat(Arc::clone(&self.held));
+        // The wait runs from the decision, however late the future is first polled.
+        let turn = tokio::time::sleep(wait);
+        Ruling::Later(Box::pin(async move {
+            turn.await;
+            drop(seat);
+            Ruling::Pass(pass)
+        }))
+    }
+}
+
+struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

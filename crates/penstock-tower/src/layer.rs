@@ -1,0 +1,149 @@
+//! The layer and its settings.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderName, Response};
+use ipnet::IpNet;
+use tower_layer::Layer;
+
+use crate::judge::{Judge, Ruling, WaitingRoom};
+use crate::reply::HeaderSet;
+use crate::request::peer;
+use crate::request::proxies::Proxies;
+use crate::{Header, RateLimit, Refusal};
+
+const DEFAULT_MAX_HELD: usize = 10_000;
+
+/// Limits the requests that reach a service.
+///
+/// Its clones, and all the services made from them, share their counts. Make one layer for each
+/// separate allowance.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RateLimitLayer(Arc<Setup>);
+
+#[derive(Clone)]
+pub(crate) struct Setup {
+    judge: Arc<dyn Judge>,
+    proxies: Proxies,
+    on_refusal: Arc<Responder>,
+    pub(crate) name: Box<str>,
+    pub(crate) headers: HeaderSet,
+    pub(crate) room: WaitingRoom,
+}
+
+type Responder = dyn Fn(&Refusal, &Parts) -> Response<Bytes> + Send + Sync;
+
+impl RateLimitLayer {
+    /// Asks a gate, whose store can be any and whose rules can be swapped while it is in use.
+    /// Rules see `via` as the attribute of that name; in your own service it is `Via::Layer`.
+    #[cfg(feature = "policy")]
+    pub fn from_gate(gate: penstock_policy::Gate, via: penstock_policy::Via) -> Self {
+        Self::judged_by(crate::judge::RulesJudge { gate, via })
+    }
+
+    /// Limits by the rules file at `path`, counting in this process's memory. The file's
+    /// `trusted_proxies`, `client_ip_header` and `store.max_memory` apply.
+    ///
+    /// A file with a `store.url` is an error here, since its counts would not be shared as it says.
+    /// Connect to that store and use [`from_gate`](Self::from_gate).
+    #[cfg(feature = "policy")]
+    pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self, crate::FileError> {
+        crate::file::load(path.as_ref())
+    }
+
+    fn judged_by(judge: impl Judge + 'static) -> Self {
+        Self(Arc::new(Setup {
+            judge: Arc::new(judge),
+            proxies: Proxies::default(),
+            on_refusal: Arc::new(Refusal::to_response),
+            name: "default".into(),
+            headers: HeaderSet::ALL,
+            room: WaitingRoom::new(DEFAULT_MAX_HELD),
+        }))
+    }
+
+    /// The proxies whose word on the client's address is taken. The default is none.
+    pub fn trusted_proxies(self, networks: impl IntoIterator<Item = IpNet>) -> Self {
+        self.with(|setup| setup.proxies.trusted = networks.into_iter().collect())
+    }
+
+    /// The header in which trusted proxies give the client's address. The default is
+    /// `X-Forwarded-For`. `Forwarded` is read by its own grammar, and any other as a list.
+    pub fn client_ip_header(self, name: HeaderName) -> Self {
+        self.with(|setup| setup.proxies.header = name)
+    }
+
+    /// What the `RateLimit` headers call a limit in code. The default is `default`.
+    pub fn name(self, name: &str) -> Self {
+        self.with(|setup| setup.name = name.into())
+    }
+
+    /// Which headers tell the client about its limit. The default is all of them. A refusal has
+    /// `Retry-After` whatever is chosen here.
+    pub fn headers(self, headers: impl IntoIterator<Item = Header>) -> Self {
+        self.with(|setup| setup.headers = HeaderSet::of(headers))
+    }
+
+    /// How many queued requests may wait at once. The default is 10,000.
+    ///
+    /// Past that, a request that would have to wait is refused and not charged.
+    pub fn max_held(self, requests: usize) -> Self {
+        self.with(|setup| setup.room.capacity = requests)
+    }
+
+    /// Replaces the response to a refused request, for gRPC callers too. `Retry-After` and the
+    /// [`headers`](Self::headers) are added to it.
+    pub fn on_refusal<B: Into<Bytes>>(
+        self,
+        respond: impl Fn(&Refusal, &Parts) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        let respond = move |refusal: &Refusal, head: &Parts| respond(refusal, head).map(B::into);
+        self.with(|setup| setup.on_refusal = Arc::new(respond))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Setup)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl<S> Layer<S> for RateLimitLayer {
+    type Service = RateLimit<S>;
+
+    fn layer(&self, inner: S) -> RateLimit<S> {
+        RateLimit::new(inner, Arc::clone(&self.0))
+    }
+}
+
+impl Setup {
+    #[inline]
+    pub(crate) fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>) -> Ruling {
+        self.judge.rule_on(head, peer, self)
+    }
+
+    /// The client's address, unless the server has not said who its peer is.
+    pub(crate) fn client(&self, head: &Parts, peer: Option<SocketAddr>) -> Option<IpAddr> {
+        let peer = peer.or_else(|| peer::find(&head.extensions))?;
+        Some(self.proxies.client(peer.ip(), &head.headers))
+    }
+
+    pub(crate) fn refuse(&self, refusal: Refusal, head: &Parts) -> Response<Bytes> {
+        let mut response = (self.on_refusal)(&refusal, head);
+        refusal.write_headers(response.headers_mut());
+        response
+    }
+}
+
+impl fmt::Debug for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, proxies, room, .. } = self;
+        let mut setup = f.debug_struct("Setup");
+        setup.field("name", name).field("proxies", proxies).field("room", room);
+        setup.finish_non_exhaustive()
+    }
+}

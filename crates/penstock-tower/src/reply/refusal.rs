@@ -1,0 +1,184 @@
+//! Why a request was turned away, and the response that says so.
+
+use std::borrow::Cow;
+use std::sync::Once;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderMap, Response, StatusCode};
+use penstock::{Decision, Limit};
+use serde::Serialize;
+
+use super::{Language, Named, Quota, grpc, retry_after, retry_seconds};
+use crate::request::peer;
+
+/// A request that was turned away, as [`on_refusal`](crate::RateLimitLayer::on_refusal) sees it.
+#[derive(Debug)]
+pub struct Refusal {
+    cause: Cause,
+    language: Language,
+    quota: Option<Quota>,
+    // A rule's own wording, in place of the usual.
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) message: Option<String>,
+    pub(crate) tips: Option<String>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(not(feature = "policy"), expect(dead_code, reason = "some causes need rules"))]
+enum Cause {
+    Limit {
+        rule: String,
+        limit: Limit,
+        decision: Decision,
+    },
+    StoreAway,
+    /// The rule could not count the request, for want of a key, say.
+    Uncountable {
+        rule: String,
+    },
+    NoPeer,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Json<'a> {
+    code: u16,
+    message: &'a str,
+    retry_after: Option<u64>,
+    tips: Cow<'a, str>,
+    current_limit: Option<String>,
+    remaining_quota: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    degraded: bool,
+}
+
+impl Refusal {
+    fn new(cause: Cause, language: Language, quota: Option<Quota>) -> Box<Self> {
+        Box::new(Self { cause, language, quota, status: None, message: None, tips: None })
+    }
+
+    pub(crate) fn by_limit(
+        Named { name, limit }: Named<'_>,
+        decision: Decision,
+        language: Language,
+        quota: Quota,
+    ) -> Box<Self> {
+        let cause = Cause::Limit { rule: name.to_owned(), limit: limit.clone(), decision };
+        Self::new(cause, language, Some(quota))
+    }
+
+    #[cfg(feature = "policy")]
+    pub(crate) fn uncountable(rule: &str, language: Language) -> Box<Self> {
+        Self::new(Cause::Uncountable { rule: rule.to_owned() }, language, None)
+    }
+
+    #[cfg(feature = "policy")]
+    pub(crate) fn store_away(language: Language) -> Box<Self> {
+        Self::new(Cause::StoreAway, language, Some(Quota::unknown()))
+    }
+
+    pub(crate) fn no_peer() -> Box<Self> {
+        static LOGGED: Once = Once::new();
+        LOGGED.call_once(|| tracing::error!("{}", peer::HOW_TO_SUPPLY));
+        Self::new(Cause::NoPeer, Language::English, None)
+    }
+
+    /// 429 or the rule's own status; 503 if the store is away; 500 if the peer's address is missing.
+    pub fn status(&self) -> StatusCode {
+        match self.cause {
+            Cause::StoreAway => StatusCode::SERVICE_UNAVAILABLE,
+            Cause::NoPeer => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => self.status.unwrap_or(StatusCode::TOO_MANY_REQUESTS),
+        }
+    }
+
+    /// When to try again. `None` if waiting will not help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match &self.cause {
+            Cause::Limit { decision, .. } => decision.retry_after(),
+            Cause::StoreAway => Some(Duration::from_secs(1)),
+            _ => None,
+        }
+    }
+
+    /// The name of the rule that refused, or of the layer if its limit is in code.
+    pub fn rule(&self) -> Option<&str> {
+        match &self.cause {
+            Cause::Limit { rule, .. } | Cause::Uncountable { rule } => Some(rule),
+            _ => None,
+        }
+    }
+
+    /// The limit that refused.
+    pub fn limit(&self) -> Option<&Limit> {
+        if let Cause::Limit { limit, .. } = &self.cause { Some(limit) } else { None }
+    }
+
+    /// A sentence for the end user, in the language that the request prefers.
+    pub fn message(&self) -> &str {
+        let say = |english, chinese| self.language.choose(english, chinese);
+        self.message.as_deref().unwrap_or(match self.cause {
+            Cause::NoPeer => peer::HOW_TO_SUPPLY,
+            Cause::StoreAway => say(
+                "The service is unavailable. Please try again later.",
+                "服务暂时不可用，请稍后再试",
+            ),
+            _ if self.retry_after().is_none() => {
+                say("The rate limit does not allow this request.", "该请求超出了允许的额度")
+            }
+            _ => say("Too many requests. Please try again later.", "您的操作过于频繁，请稍后再试"),
+        })
+    }
+
+    /// The response that an HTTP client gets by default: the status, and a body in JSON.
+    pub fn to_json_response(&self) -> Response<Bytes> {
+        let retry_after = self.retry_after().map(retry_seconds);
+        let advice =
+            || retry_after.map(|seconds| self.language.advise(seconds)).unwrap_or_default();
+        let (remaining_quota, degraded) = match &self.cause {
+            Cause::Limit { decision, .. } => (decision.remaining(), decision.is_degraded()),
+            cause => (0, matches!(cause, Cause::StoreAway)),
+        };
+        let json = Json {
+            code: self.status().as_u16(),
+            message: self.message(),
+            retry_after,
+            tips: self.tips.as_deref().map_or_else(|| advice().into(), Cow::from),
+            current_limit: self.limit().map(|limit| self.language.describe(limit)),
+            remaining_quota,
+            degraded,
+        };
+        let mut response = Response::new(serde_json::to_vec(&json).unwrap_or_default().into());
+        *response.status_mut() = self.status();
+        *response.headers_mut() = HeaderMap::with_capacity(12);
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        // It concerns one client at one moment, and a rule may choose a status that caches keep.
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+
+    /// The default response, in the protocol of the request.
+    pub(crate) fn to_response(&self, head: &Parts) -> Response<Bytes> {
+        let Some(content_type) = grpc::content_type(head) else { return self.to_json_response() };
+        let code = match self.cause {
+            Cause::StoreAway => grpc::Code::Unavailable,
+            Cause::NoPeer => grpc::Code::Internal,
+            _ => grpc::Code::ResourceExhausted,
+        };
+        grpc::failure(content_type, code, self.message(), self.retry_after())
+    }
+
+    /// Adds the headers that every refusal has, whoever wrote its response.
+    pub(crate) fn write_headers(self, headers: &mut HeaderMap) {
+        if let Some(wait) = self.retry_after() {
+            headers.entry(RETRY_AFTER).or_insert_with(|| retry_after(wait));
+        }
+        if let Some(quota) = self.quota {
+            quota.write(headers);
+        }
+    }
+}

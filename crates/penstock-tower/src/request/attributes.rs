@@ -1,0 +1,64 @@
+//! An HTTP request as the attributes that rules speak of. Each is read only when a rule asks.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use http::header::{COOKIE, HOST, HeaderValue};
+use http::request::Parts;
+use penstock_policy::{Attributes, Kind, Name, Values};
+use percent_encoding::percent_decode;
+
+pub(crate) struct HttpAttributes<'a> {
+    pub(crate) head: &'a Parts,
+    pub(crate) client: IpAddr,
+}
+
+impl Attributes for HttpAttributes<'_> {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        let Parts { method, uri, headers, .. } = self.head;
+        let lines = |name| headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+        let is_wanted = |field: &[u8]| field.eq_ignore_ascii_case(name.field().as_bytes());
+        match name.kind() {
+            Kind::Method => found.push(method.as_str().as_bytes()),
+            Kind::Path => found.push(uri.path().as_bytes()),
+            // A request can name two hosts, and there is no knowing which the service believes.
+            Kind::Host => {
+                let hosts = uri.host().map(str::as_bytes).into_iter().chain(lines(&HOST));
+                hosts.for_each(|host| found.push(host));
+            }
+            Kind::Header => {
+                name.header().into_iter().flat_map(lines).for_each(|value| found.push(value));
+            }
+            Kind::Query => form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+                .filter(|(field, _)| is_wanted(field.as_bytes()))
+                .for_each(|(_, value)| found.push(into_bytes(value))),
+            Kind::Cookie => lines(&COOKIE)
+                .flat_map(cookies)
+                .filter(|(field, _)| is_wanted(field))
+                .for_each(|(_, value)| found.push(Cow::from(percent_decode(value)))),
+            // Any other name is for trusted callers to supply, so none is taken from the wire.
+            _ => {}
+        }
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        Some(self.client)
+    }
+}
+
+/// The names and unquoted values in one `Cookie` line.
+fn cookies(line: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    line.split(|&byte| byte == b';').filter_map(|cookie| {
+        let mut halves = cookie.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+        match (halves.next()?, halves.next()?) {
+            (name, [b'"', value @ .., b'"'] | value) => Some((name, value)),
+        }
+    })
+}
+
+fn into_bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
+    match text {
+        Cow::Borrowed(text) => text.as_bytes().into(),
+        Cow::Owned(text) => text.into_bytes().into(),
+    }
+}

@@ -1,0 +1,6 @@
+//! What the layer reads from a request.
+
+#[cfg(feature = "policy")]
+pub(crate) mod attributes;
+pub(crate) mod peer;
+pub(crate) mod proxies;

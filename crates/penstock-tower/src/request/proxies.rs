@@ -1,0 +1,158 @@
+//! The client's address, as far as trusted proxies vouch for it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::header::{FORWARDED, HeaderMap, HeaderName};
+use ipnet::IpNet;
+
+/// Which peers may speak for a client, and in which header.
+#[derive(Clone, Debug)]
+pub(crate) struct Proxies {
+    pub(crate) trusted: Vec<IpNet>,
+    pub(crate) header: HeaderName,
+    warned: Arc<AtomicBool>,
+}
+
+impl Default for Proxies {
+    fn default() -> Self {
+        let header = HeaderName::from_static("x-forwarded-for");
+        Self { trusted: Vec::new(), header, warned: Arc::default() }
+    }
+}
+
+impl Proxies {
+    /// Walks back from the peer through the listed hops to the first one that is not trusted.
+    ///
+    /// Whatever is written to the left of that hop is the client's own invention.
+    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let mut client = peer.to_canonical();
+        if !self.trusts(client) {
+            self.warn_once_if_ignored(client, headers);
+            return client;
+        }
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        for hop in lines.flat_map(|line| from_the_right(line.as_bytes(), b',')) {
+            let node = if self.header == FORWARDED { forwarded_for(hop) } else { Some(hop) };
+            let Some(address) = node.and_then(parse_node) else { break };
+            client = address.to_canonical();
+            if !self.trusts(client) {
+                break;
+            }
+        }
+        client
+    }
+
+    fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted.iter().any(|network| network.contains(&address))
+    }
+
+    fn warn_once_if_ignored(&self, peer: IpAddr, headers: &HeaderMap) {
+        if !self.warned.load(Ordering::Relaxed)
+            && headers.contains_key(&self.header)
+            && !self.warned.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "ignoring the {} header from {peer}, which is not in trusted_proxies. If that is \
+                 your proxy, add it; until then all its clients count as one address",
+                self.header
+            );
+        }
+    }
+}
+
+/// The items of a list, last first, with quoted text kept whole.
+///
+/// Reading from the right means that a quote which the client leaves open cannot swallow what the
+/// proxy appended.
+fn from_the_right(mut list: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let items = std::iter::from_fn(move || {
+        let mut quoted = false;
+        let boundary = (0..list.len()).rev().find(|&at| {
+            let escaped = quoted && list[..at].ends_with(b"\\");
+            quoted ^= list[at] == b'"' && !escaped;
+            list[at] == separator && !quoted
+        });
+        let (rest, item) = match boundary {
+            Some(at) => (&list[..at], &list[at + 1..]),
+            None if list.is_empty() => return None,
+            None => (&[][..], list),
+        };
+        list = rest;
+        Some(item.trim_ascii())
+    });
+    items.filter(|item| !item.is_empty())
+}
+
+/// The value of `for` in one hop of a `Forwarded` header.
+fn forwarded_for(hop: &[u8]) -> Option<&[u8]> {
+    from_the_right(hop, b';')
+        .filter_map(|pair| pair.split_at_checked("for=".len()))
+        .find_map(|(name, value)| name.eq_ignore_ascii_case(b"for=").then_some(value))
+}
+
+/// An address, without the quotes, brackets and port that it may come with.
+fn parse_node(node: &[u8]) -> Option<IpAddr> {
+    let node = str::from_utf8(node).ok()?.trim_matches('"');
+    node.parse().ok().or_else(|| match node.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?.0.parse().ok(),
+        None => node.split_once(':')?.0.parse().ok(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn client(header: &'static str, peer: &str, lines: &[&str]) -> String {
+        let header = HeaderName::from_static(header);
+        let value = |line: &str| http::HeaderValue::from_bytes(line.as_bytes()).unwrap();
+        let headers = lines.iter().map(|line| (header.clone(), value(line))).collect();
+        let trusted = vec!["10.0.0.0/8".parse().unwrap()];
+        let proxies = Proxies { trusted, header, ..Proxies::default() };
+        proxies.client(peer.parse().unwrap(), &headers).to_string()
+    }
+
+    #[test]
+    fn only_a_trusted_peer_is_believed() {
+        assert_eq!(client("x-forwarded-for", "192.0.2.1", &["198.51.100.7"]), "192.0.2.1");
+        assert_eq!(client("x-forwarded-for", "::ffff:192.0.2.1", &[]), "192.0.2.1");
+        assert_eq!(client("x-real-ip", "::ffff:10.0.0.1", &["198.51.100.7"]), "198.51.100.7");
+    }
+
+    #[test]
+    fn a_list_is_read_from_the_right() {
+        let cases: [(&[&str], &str); 11] = [
+            (&[], "10.0.0.1"),
+            (&["203.0.113.9, 192.0.2.1, 10.0.0.2"], "192.0.2.1"),
+            (&["203.0.113.9", "192.0.2.1", "10.0.0.2"], "192.0.2.1"),
+            (&["10.0.0.3,10.0.0.2"], "10.0.0.3"),
+            (&["192.0.2.1, unknown, 10.0.0.2"], "10.0.0.2"),
+            (&["192.0.2.1:4711"], "192.0.2.1"),
+            (&["[2001:db8::1]:4711"], "2001:db8::1"),
+            (&["2001:db8::1"], "2001:db8::1"),
+            (&["192.0.2.1, ::ffff:a00:2"], "192.0.2.1"),
+            (&["192.0.2.1, ,", ""], "192.0.2.1"),
+            (&["\"é, 192.0.2.1"], "192.0.2.1"),
+        ];
+        for (lines, expected) in cases {
+            assert_eq!(client("x-forwarded-for", "10.0.0.1", lines), expected, "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn forwarded_has_a_grammar_of_its_own() {
+        for (line, expected) in [
+            ("for=192.0.2.1;proto=https, For=10.0.0.2", "192.0.2.1"),
+            (r#"proto=http; for="[2001:db8::1]:4711""#, "2001:db8::1"),
+            (r#"for="192.0.2.1:_port""#, "192.0.2.1"),
+            ("for=192.0.2.1, for=_hidden", "10.0.0.1"),
+            ("for=192.0.2.1, proto=https", "10.0.0.1"),
+            (r#"for="203.0.113.9, for=192.0.2.1"#, "192.0.2.1"),
+            (r#"for=192.0.2.1;host="a\",for=203.0.113.9;b""#, "192.0.2.1"),
+        ] {
+            assert_eq!(client("forwarded", "10.0.0.1", &[line]), expected, "{line}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The response body, which keeps a request's concurrency slots until it ends.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use crate::judge::Hold;
+
+pin_project! {
+    /// The body of a response from [`RateLimit`](crate::RateLimit): the inner service's, or a
+    /// refusal's.
+    pub struct ResponseBody<B> {
+        #[pin]
+        inner: Option<B>,
+        hold: Option<Box<dyn Hold>>,
+        refusal: Bytes,
+    }
+}
+
+impl<B> ResponseBody<B> {
+    pub(super) fn passed(inner: B, hold: Option<Box<dyn Hold>>) -> Self {
+        Self { inner: Some(inner), hold, refusal: Bytes::new() }
+    }
+
+    pub(super) fn refused(refusal: Bytes) -> Self {
+        Self { inner: None, hold: None, refusal }
+    }
+}
+
+/// An empty body, which tonic asks for.
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::refused(Bytes::new())
+    }
+}
+
+impl<B> std::fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        let Some(mut inner) = this.inner.as_pin_mut() else {
+            let text = std::mem::take(this.refusal);
+            return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text))));
+        };
+        let frame = ready!(inner.as_mut().poll_frame(cx));
+        // Freed before the last bytes are sent, so that the client's next request finds room.
+        this.hold.take_if(|_| !matches!(frame, Some(Ok(_))) || inner.is_end_stream());
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let refusal = || SizeHint::with_exact(self.refusal.len() as u64);
+        self.inner.as_ref().map_or_else(refusal, B::size_hint)
+    }
+}

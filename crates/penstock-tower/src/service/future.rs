@@ -1,0 +1,128 @@
+//! One request's way through the layer.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::ResponseBody;
+use crate::judge::{Pass, Ruling};
+use crate::layer::Setup;
+
+pin_project! {
+    /// The future of a response from [`RateLimit`](crate::RateLimit).
+    ///
+    /// Dropping it frees the request's concurrency slots and its place among the held requests.
+    pub struct ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        #[pin]
+        state: State<S, B, S::Future>,
+    }
+}
+
+pin_project! {
+    #[project = Projection]
+    enum State<S, B, F> {
+        Called { #[pin] response: F, pass: Pass },
+        // The rarer states are boxed, to keep the usual one small.
+        Waiting { waiter: Option<Box<Waiter<S, B>>> },
+        Refused { response: Option<Box<Response<Bytes>>> },
+    }
+}
+
+/// A request that is waiting for the store's answer, for its turn, or for the inner service.
+struct Waiter<S, B> {
+    ruling: Ruling,
+    head: Parts,
+    body: B,
+    inner: S,
+    setup: Arc<Setup>,
+}
+
+impl<S: Service<Request<B>>, B> Waiter<S, B> {
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        loop {
+            match &mut self.ruling {
+                Ruling::Later(ruling) => self.ruling = ready!(ruling.as_mut().poll(cx)),
+                Ruling::Pass(_) => return self.inner.poll_ready(cx),
+                Ruling::Refuse(_) => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+}
+
+impl<S: Service<Request<B>> + Clone, B> ResponseFuture<S, B> {
+    /// Carries out a ruling. `inner` must be ready if the request passes.
+    #[inline]
+    pub(super) fn new(
+        ruling: Ruling,
+        head: Parts,
+        body: B,
+        inner: &mut S,
+        setup: &Arc<Setup>,
+    ) -> Self {
+        let state = match ruling {
+            Ruling::Pass(pass) => {
+                State::Called { response: inner.call(Request::from_parts(head, body)), pass }
+            }
+            Ruling::Refuse(refusal) => {
+                State::Refused { response: Some(Box::new(setup.refuse(*refusal, &head))) }
+            }
+            // The waiter readies a clone when its turn comes, so it takes up none of the inner
+            // service's capacity meanwhile.
+            Ruling::Later(_) => {
+                let (inner, setup) = (inner.clone(), Arc::clone(setup));
+                State::Waiting {
+                    waiter: Some(Box::new(Waiter { ruling, head, body, inner, setup })),
+                }
+            }
+        };
+        Self { state }
+    }
+}
+
+impl<S, B, R> Future for ResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<R>> + Clone,
+{
+    type Output = Result<Response<ResponseBody<R>>, S::Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            match self.as_mut().project().state.project() {
+                Projection::Called { response, pass } => {
+                    let response = ready!(response.poll(cx));
+                    let mut hold = pass.hold.take();
+                    let mut response = response?;
+                    if let Some(hold) = &mut hold {
+                        hold.responded(response.status());
+                    }
+                    if let Some(quota) = pass.quota.take() {
+                        quota.write(response.headers_mut());
+                    }
+                    return Poll::Ready(Ok(response.map(|body| ResponseBody::passed(body, hold))));
+                }
+                Projection::Waiting { waiter } => {
+                    if let Some(waiter) = waiter {
+                        ready!(waiter.poll_turn(cx))?;
+                    }
+                    let Some(waiter) = waiter.take() else { return Poll::Pending };
+                    let Waiter { ruling, head, body, mut inner, setup } = *waiter;
+                    self.set(Self::new(ruling, head, body, &mut inner, &setup));
+                }
+                Projection::Refused { response } => {
+                    let Some(response) = response.take() else { return Poll::Pending };
+                    return Poll::Ready(Ok(response.map(ResponseBody::refused)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What rules see of a request.
+
+use crate::support::{get, rules, statuses};
+
+fn one_for_each(key: &str) -> penstock_tower::RateLimitLayer {
+    rules(&format!("{{ name: one, key: {key}, limit: 1/min }}"))
+}
+
+#[tokio::test]
+async fn every_spelling_of_a_query_value_is_one_key() {
+    let targets = ["/?user=a+b", "/?x=1&user=a%20b", "/?%75ser=%61+b", "/?user=c", "/?user=%ff"];
+    let answers = statuses(&one_for_each("query.user"), targets.map(get)).await;
+    assert_eq!(answers, [200, 429, 429, 200, 200]);
+}
+
+#[tokio::test]
+async fn every_spelling_of_a_cookie_is_one_key() {
+    let lines = ["sid=a=b", "x=1; sid=\"a=b\"", "junk;sid = %61=b;", "sid=\"", "xsid=a=b; sid=c"];
+    let requests = lines.map(|line| get("/").header("cookie", "other=1").header("cookie", line));
+    assert_eq!(statuses(&one_for_each("cookie.sid"), requests).await, [200, 429, 429, 200, 200]);
+}
+
+#[tokio::test]
+async fn a_key_given_twice_is_charged_under_each_value() {
+    let with = |keys: &[&str]| keys.iter().fold(get("/"), |get, key| get.header("x-key", *key));
+    let requests = [with(&["a", "b"]), with(&["a"]), with(&["c", "b"]), with(&["c"])];
+    assert_eq!(statuses(&one_for_each("header.x-key"), requests).await, [200, 429, 429, 200]);
+
+    let targets = ["/?id=1&id=2", "/?id=2"];
+    assert_eq!(statuses(&one_for_each("query.id"), targets.map(get)).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn the_host_is_read_from_the_header_and_from_the_target() {
+    let layer = rules("{ name: shop, match: { host: shop.example }, limit: 0/s }");
+    let requests = [
+        get("/").header("host", "SHOP.example:8080"),
+        get("https://shop.example/"),
+        get("http://other.example/").header("host", "shop.example"),
+        get("http://shop.example/").header("host", "other.example"),
+        get("/").header("host", "other.example"),
+    ];
+    assert_eq!(statuses(&layer, requests).await, [429, 429, 429, 429, 200]);
+}
+
+#[tokio::test]
+async fn no_spelling_of_a_path_escapes() {
+    let layer = rules("{ name: login, match: { method: GET, path: /api/login }, limit: 3/min }");
+    let targets = ["/api/login", "/api//login", "/api/./login", "/api/%6cogin", "/api/login?x=1"];
+    assert_eq!(statuses(&layer, targets.map(get)).await, [200, 200, 200, 429, 429]);
+}
+
+#[tokio::test]
+async fn a_client_cannot_supply_a_trusted_attribute() {
+    let layer = rules("{ name: all, limit: 0/s, except: { plan: free } }");
+    let request = get("/?plan=free").header("plan", "free").header("cookie", "plan=free");
+    assert_eq!(statuses(&layer, [request]).await, [429]);
+}
