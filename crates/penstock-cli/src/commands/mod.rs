@@ -1,5 +1,9 @@
 //! The command line. Each command has a folder with its arguments and a `run`.
 
+mod check;
+mod replay;
+
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,11 +17,28 @@ pub struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    /// Validate a rules file, then say in words what each rule will do
+    Check(check::Args),
+    /// Run recorded traffic through the rules on a virtual clock
+    Replay(replay::Args),
+}
 
 impl Cli {
     /// Runs the command. An error is worded for the user.
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Check(args) => check::run(args),
+            Command::Replay(args) => replay::run(args),
+        }
+    }
+}
+
+/// Ends a command that prints. A reader that stops early, as `head` does, is no failure.
+fn finish_output(printed: anyhow::Result<()>) -> anyhow::Result<ExitCode> {
+    let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match printed {
+        Err(error) if !error.downcast_ref().is_some_and(is_closed) => Err(error),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }

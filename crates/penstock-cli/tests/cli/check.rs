@@ -1,0 +1,45 @@
+//! `penstock check`.
+
+use crate::command::{Outcome, penstock};
+
+fn check(rules: &str) -> Outcome {
+    penstock(&["check", "rules.yaml"], &[("rules.yaml", rules.as_bytes())])
+}
+
+#[test]
+fn it_says_what_a_rule_admits() {
+    let outcome = check("rules: [{ name: per-ip, key: ip, limit: 10/s, burst: 20 }]");
+    assert!(outcome.succeeded);
+    assert!(outcome.out.contains("For each ip: 20 at once, refilled at 10/s"), "{}", outcome.out);
+    assert_eq!(outcome.err, "");
+}
+
+#[test]
+fn a_mistake_fails_with_its_place_and_fix() {
+    let outcome = check("rules:\n  - name: a\n    limit: 10/s\n    burts: 20\n");
+    assert!(!outcome.succeeded);
+    assert!(
+        outcome.err.starts_with("rules.yaml:4:5: unknown field `burts`, did you mean `burst`?")
+    );
+    assert!(outcome.err.contains("burts: 20"), "{}", outcome.err);
+}
+
+#[test]
+fn a_warning_does_not_fail() {
+    let outcome = check("rules: [{ name: a, key: headers.x-api-key, limit: 10/s }]");
+    assert!(outcome.succeeded);
+    assert!(outcome.err.contains("did you mean `header.x-api-key`?"), "{}", outcome.err);
+}
+
+#[test]
+fn a_missing_file_is_named() {
+    let outcome = penstock(&["check", "absent.yaml"], &[]);
+    assert!(!outcome.succeeded);
+    assert!(outcome.err.starts_with("absent.yaml: cannot read it"), "{}", outcome.err);
+}
+
+#[test]
+fn the_password_of_the_store_is_not_shown() {
+    let outcome = check("store: { url: 'redis://:hunter2@127.0.0.1' }\nrules: []");
+    assert!(outcome.succeeded && !outcome.out.contains("hunter2"), "{}", outcome.out);
+}

@@ -1,0 +1,6 @@
+//! The `penstock` binary, run as its users run it.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
+
+mod check;
+mod command;
+mod replay;

@@ -1,0 +1,126 @@
+//! `penstock replay` on JSON Lines.
+
+use serde_json::{Value, json};
+
+use crate::command::{Outcome, penstock};
+
+const ONE_A_MINUTE: &str = "rules: [{ name: r, key: user, limit: 1/min }]";
+
+fn replay(rules: &str, log: impl AsRef<[u8]>) -> Outcome {
+    let files = [("rules.yaml", rules.as_bytes()), ("log.jsonl", log.as_ref())];
+    penstock(&["replay", "rules.yaml", "log.jsonl", "--decisions"], &files)
+}
+
+fn decisions(outcome: &Outcome) -> Vec<Value> {
+    assert!(outcome.succeeded, "{}", outcome.err);
+    outcome.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn column(outcome: &Outcome, field: &str) -> Value {
+    decisions(outcome).iter().map(|decision| decision[field].clone()).collect()
+}
+
+fn at(time: &str) -> String {
+    format!("{{\"time\": {time}, \"attributes\": {{\"user\": \"a\"}}}}\n")
+}
+
+fn gives_the_known_answers(cases: &str) {
+    for case in cases.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let requests = case["requests"].as_array().unwrap();
+        let log: String = requests.iter().map(|request| format!("{request}\n")).collect();
+        let decisions = decisions(&replay(&json!({ "rules": case["rules"] }).to_string(), log));
+        assert_eq!(decisions.len(), requests.len(), "{}", case["id"]);
+        for (request, decision) in requests.iter().zip(decisions) {
+            for (field, expected) in request["expect"].as_object().unwrap() {
+                let agrees = match decision[field].as_f64().filter(|_| field.ends_with("Ms")) {
+                    Some(time) => {
+                        let off = (time - expected.as_f64().unwrap()).abs();
+                        off <= case["toleranceMs"].as_f64().unwrap()
+                    }
+                    None => decision[field] == *expected,
+                };
+                assert!(agrees, "{}: {field} of {decision} for {request}", case["id"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn agrees_with_the_textbook() {
+    gives_the_known_answers(include_str!("../cases/textbook.jsonl"));
+}
+
+#[test]
+fn agrees_with_nginx() {
+    gives_the_known_answers(include_str!("../cases/nginx.jsonl"));
+}
+
+#[test]
+fn agrees_with_guava() {
+    gives_the_known_answers(include_str!("../cases/guava.jsonl"));
+}
+
+#[test]
+fn agrees_with_redis_cell() {
+    gives_the_known_answers(include_str!("../cases/redis-cell.jsonl"));
+}
+
+#[test]
+fn times_are_exact_to_the_microsecond_in_every_form() {
+    let times = ["1798876800.000001", "\"2027-01-02T16:01:00+08:00\"", "\"1798876860.000001\""];
+    let outcome = replay(ONE_A_MINUTE, times.map(at).concat());
+    assert_eq!(column(&outcome, "retryAfterMs"), json!([null, 0.001, null]));
+}
+
+#[test]
+fn a_log_saved_on_windows_means_the_same() {
+    let clean = [at("1"), at("2")].concat();
+    let saved = format!("\u{feff}{}\r\n  \r\n", clean.replace('\n', "\r\n"));
+    let wide: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for log in [clean.as_bytes(), saved.as_bytes(), &wide] {
+        assert_eq!(column(&replay(ONE_A_MINUTE, log), "allowed"), json!([true, false]));
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_with_its_field() {
+    let bad_lines = [
+        (at("1798876800000"), "milliseconds"),
+        (at("\"2027-01-02 08:00:00\""), "offset"),
+        (at("-1"), "`time`"),
+        (r#"{"attributes": {}}"#.into(), "`time`"),
+        (r#"{"time": 2, "attributes": {}, "cost": -1}"#.into(), "`cost`"),
+        (r#"{"time": 2, "attributes": {}, "Cost": 5}"#.into(), "did you mean `cost`"),
+        (r#"{"time": 2, "attrib"#.into(), "invalid JSON"),
+        ("x".repeat(2 << 20), "1 MiB"),
+    ];
+    for (line, cause) in bad_lines {
+        let outcome = replay(ONE_A_MINUTE, at("1") + &line);
+        assert!(!outcome.succeeded);
+        assert!(outcome.err.starts_with("log.jsonl:2: "), "{}", outcome.err);
+        assert!(outcome.err.contains(cause), "{}", outcome.err);
+    }
+}
+
+#[test]
+fn lines_out_of_order_gain_nothing_and_are_reported() {
+    let outcome = replay(ONE_A_MINUTE, ["100", "1", "100"].map(at).concat());
+    assert_eq!(column(&outcome, "allowed"), json!([true, false, false]));
+    assert!(outcome.err.contains("out of order"), "{}", outcome.err);
+}
+
+#[test]
+fn a_rule_whose_key_the_log_lacks_is_named() {
+    let outcome = replay("rules: [{ name: by-team, key: team, limit: 1/min }]", at("1"));
+    assert!(outcome.err.contains("rule `by-team`") && outcome.err.contains("lacked its key"));
+}
+
+#[test]
+fn a_line_may_give_its_status_and_front_end() {
+    let rules = "rules: [{ name: r, match: { via: gateway }, limit: 1/min, count_status: 401 }]";
+    let line = |status| {
+        format!("{}\n", json!({"time": 1, "status": status, "attributes": {"via": "gateway"}}))
+    };
+    let outcome = replay(rules, [200, 200, 401, 200].map(line).concat());
+    assert_eq!(column(&outcome, "allowed"), json!([true, true, true, false]));
+}
