@@ -1,5 +1,11 @@
 //! The `penstock` binary as a library, so that tests and benchmarks can reach it.
 
 mod commands;
+mod front_ends;
+mod log;
+mod net;
+mod server;
+mod web;
 
 pub use commands::Cli;
+pub use server::Server;

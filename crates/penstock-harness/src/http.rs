@@ -63,6 +63,11 @@ impl<S: Read + Write> Wire<S> {
         Self(BufReader::new(stream))
     }
 
+    /// The stream underneath.
+    pub fn stream(&self) -> &S {
+        self.0.get_ref()
+    }
+
     /// Sends `GET target` and reads the response.
     pub fn get(&mut self, target: &str) -> Message {
         self.request("GET", target, &[], "")

@@ -2,6 +2,7 @@
 
 mod check;
 mod replay;
+mod serve;
 
 use std::io;
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Limit traffic, by a rules file or by one limit for each client address
+    Serve(serve::Args),
     /// Validate a rules file, then say in words what each rule will do
     Check(check::Args),
     /// Run recorded traffic through the rules on a virtual clock
@@ -28,6 +31,7 @@ impl Cli {
     /// Runs the command. An error is worded for the user.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Serve(args) => serve::run(args),
             Command::Check(args) => check::run(args),
             Command::Replay(args) => replay::run(args),
         }

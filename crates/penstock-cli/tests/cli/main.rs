@@ -1,6 +1,11 @@
 //! The `penstock` binary, run as its users run it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod api;
 mod check;
 mod command;
+mod connections;
+mod gateway;
 mod replay;
+mod serve;
+mod support;

@@ -1,0 +1,134 @@
+//! Server CPU per request over HTTP, with the server alone on one core.
+#![allow(clippy::unwrap_used, reason = "a broken set-up should fail the benchmark")]
+
+use std::io::Write;
+use std::net::SocketAddr;
+
+use penstock_harness::bench::{Goal, compare, interleave, wanted};
+use penstock_harness::load::{self, Load, scatter};
+use penstock_harness::nginx::Nginx;
+use penstock_harness::ports::free_address;
+use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core, pin_this_thread};
+use tempfile::TempDir;
+
+const CONNECTIONS: usize = 50;
+const KEYS: u64 = 100_000;
+const ROUNDS: usize = 9;
+const REQUESTS: u64 = 25_000;
+const BATCH: u64 = 64;
+
+fn main() {
+    pin_this_thread(LOAD_CORE);
+    if wanted("gateway") {
+        gateway();
+    }
+    if wanted("check") {
+        check();
+    }
+}
+
+/// A server and the connections that load it.
+struct Contender<'a, W> {
+    server: &'a Process,
+    load: Load,
+    write: W,
+    requests: u64,
+}
+
+impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
+    /// Connects, and sends enough for most keys to be known.
+    fn warm(server: &'a Process, address: SocketAddr, requests: u64, write: W) -> Self {
+        let mut load = Load::connect(address, CONNECTIONS, load::http);
+        load.run(requests * 4, &write).all(200);
+        Self { server, load, write, requests }
+    }
+
+    fn micros(&mut self) -> f64 {
+        self.server.cpu_micros_each(|| self.load.run(self.requests, &self.write).all(200))
+    }
+}
+
+/// Penstock with a token bucket on `key` that refuses nothing.
+fn penstock(listener: &str, key: &str, settings: &str) -> (Process, SocketAddr, TempDir) {
+    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+    let rule = format!("{{ name: bench, key: {key}, limit: 100/s, burst: 1000 }}");
+    let rules = format!("listen: {{ {listener}: '{address}' }}\nrules: [{rule}]\n{settings}");
+    std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
+    let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
+    command.args(["serve", "rules.yaml"]).current_dir(&folder);
+    (Process::serving(&mut command, address), address, folder)
+}
+
+fn gateway() {
+    let (upstream, front) = (free_address(), free_address());
+    let origin = format!(
+        "keepalive_requests 100000000;
+         server {{ listen {upstream}; return 200 'Hello, world!'; }}"
+    );
+    let _origin = Nginx::start(on_core(LOAD_CORE, "nginx"), &origin, upstream);
+    // The same work as the gateway, except that nginx sends no RateLimit headers.
+    let proxy = format!(
+        "keepalive_requests 100000000;
+         limit_req_zone $http_x_api_key zone=bench:64m rate=100r/s;
+         upstream origin {{ server {upstream}; keepalive 128; keepalive_requests 100000000; }}
+         server {{
+           listen {front};
+           location / {{
+             limit_req zone=bench burst=999 nodelay;
+             proxy_pass http://origin;
+             proxy_http_version 1.1;
+             proxy_set_header Connection '';
+             proxy_set_header Host $http_host;
+             proxy_set_header X-Forwarded-For $remote_addr;
+             proxy_set_header X-Forwarded-Proto $scheme;
+             proxy_set_header X-Forwarded-Host $http_host;
+           }}
+         }}"
+    );
+    let nginx = Nginx::start(on_core(SERVER_CORE, "nginx"), &proxy, front);
+    let (server, address, _folder) =
+        penstock("gateway", "header.x-api-key", &format!("upstream: http://{upstream}"));
+
+    let get = |n, out: &mut Vec<u8>| {
+        let head = "GET /api/items HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\nX-Api-Key";
+        write!(out, "{head}: client-{:017}\r\n\r\n", scatter(n, KEYS)).unwrap();
+    };
+    let mut ours = Contender::warm(&server, address, REQUESTS, get);
+    let mut theirs = Contender::warm(&nginx.process, front, REQUESTS, get);
+    let [ours, theirs] = interleave(ROUNDS, [&mut || ours.micros(), &mut || theirs.micros()]);
+    compare("gateway, CPU per request", "µs", ours, ("nginx limit_req", theirs), Goal::AtMost(1.0));
+}
+
+fn check() {
+    let peer_address = free_address();
+    let mut command = on_core(SERVER_CORE, "throttlecrab-server");
+    command.args(["--http", "--http-host", "127.0.0.1", "--http-port"]);
+    let peer = Process::serving(command.arg(peer_address.port().to_string()), peer_address);
+    let (server, address, _folder) = penstock("api", "user", "");
+
+    let ask = |n| format!(r#"{{"attributes":{{"user":"client-{:017}"}}}}"#, scatter(n, KEYS));
+    let mut one = Contender::warm(&server, address, REQUESTS, |n, out: &mut _| {
+        post(out, "/v1/check", &ask(n));
+    });
+    let mut batch = Contender::warm(&server, address, REQUESTS / 8, |n, out: &mut _| {
+        let asks: Vec<_> = (n * BATCH..(n + 1) * BATCH).map(ask).collect();
+        post(out, "/v1/check/batch", &format!("[{}]", asks.join(",")));
+    });
+    let mut theirs = Contender::warm(&peer, peer_address, REQUESTS, |n, out: &mut _| {
+        let limit = r#""max_burst":1000,"count_per_period":100,"period":1"#;
+        post(out, "/throttle", &format!(r#"{{"key":"client-{:017}",{limit}}}"#, scatter(n, KEYS)));
+    });
+
+    let [one, batch, theirs] = interleave(
+        ROUNDS,
+        [&mut || one.micros(), &mut || batch.micros() / BATCH as f64, &mut || theirs.micros()],
+    );
+    let peer = ("throttlecrab-server", theirs);
+    compare("/v1/check, CPU per decision", "µs", one, peer, Goal::TimesBetter(1.3));
+    compare("/v1/check/batch of 64, CPU per decision", "µs", batch, peer, Goal::TimesBetter(10.0));
+}
+
+fn post(out: &mut Vec<u8>, path: &str, json: &str) {
+    let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length";
+    write!(out, "POST {path} HTTP/1.1\r\n{headers}: {}\r\n\r\n{json}", json.len()).unwrap();
+}

@@ -1,0 +1,80 @@
+//! `penstock serve`: runs the server until it is told to stop.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use penstock::{Clock, Rate};
+use penstock_policy::Config;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use crate::{Server, log};
+
+#[derive(Debug, clap::Args)]
+#[command(override_usage = "penstock serve <RULES>\n       \
+    penstock serve --limit <RATE> --upstream <URL> [--listen <ADDRESS>]")]
+pub(super) struct Args {
+    /// The rules file
+    #[arg(required_unless_present_any = ["limit", "upstream"])]
+    #[arg(conflicts_with_all = ["limit", "upstream", "listen"])]
+    rules: Option<PathBuf>,
+
+    /// In place of a rules file: the limit for each client address, such as 10/s
+    #[arg(long, value_name = "RATE", requires = "upstream")]
+    limit: Vec<Rate>,
+
+    /// With --limit: the server to protect. Repeat it to balance over several
+    #[arg(long, value_name = "URL", requires = "limit")]
+    upstream: Vec<String>,
+
+    /// With --limit: the gateway's address. No other port is then opened [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "PENSTOCK_LOG", default_value = "info")]
+    log: LevelFilter,
+}
+
+impl Args {
+    fn config(&self) -> anyhow::Result<Config> {
+        if let Some(rules) = &self.rules {
+            return Ok(Config::load(rules)?);
+        }
+        let limits: Vec<_> = self.limit.iter().map(Rate::to_string).collect();
+        let mut rules = json!({
+            "upstream": self.upstream,
+            "rules": [{ "name": "per-ip", "key": "ip", "limit": limits }],
+        });
+        if let Some(address) = self.listen {
+            rules["listen"] = json!({ "gateway": address });
+        }
+        Ok(Config::parse(&format!("{rules:#}"), "the command line")?)
+    }
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = args.config()?;
+    log::init(args.log);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(serve(config))
+}
+
+async fn serve(config: Config) -> anyhow::Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut told_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+
+    let server = Server::start(config, Clock::system()).await?;
+    told_to_stop().await;
+    tracing::info!("stopping once the requests under way have finished; signal again to hurry");
+    server.stop(told_to_stop()).await?;
+    Ok(ExitCode::SUCCESS)
+}

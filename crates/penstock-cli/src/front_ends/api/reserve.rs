@@ -1,0 +1,99 @@
+//! `/v1/reserve` and `/v1/settle`, for a cost that is known only afterwards.
+
+use std::io::Write;
+use std::time::Duration;
+
+use http::StatusCode;
+use penstock_policy::{CheckRequest, Via};
+use serde::Deserialize;
+
+use super::reservations::MAX_OPEN;
+use super::{Api, check};
+use crate::web::{Call, Failure, Reply, json, read_body, read_json};
+
+const DEFAULT_TTL_MS: u64 = 10 * 60 * 1000;
+const MAX_TTL_MS: u64 = 24 * 60 * 60 * 1000;
+
+pub(super) async fn reserve(api: &Api, call: &mut Call) -> Result<Reply, Failure> {
+    let body = read_body(call).await?;
+    let mut ttl = None;
+    let request = CheckRequest::parse_with(&body, |name, json| {
+        name == "ttlMs" && ttl.replace(json).is_none()
+    });
+    let request = request.map_err(Failure::bad_request)?;
+    let ttl_ms = ttl_ms(ttl)?;
+    let place = api.reservations.place().ok_or_else(|| {
+        let message =
+            format_args!("{MAX_OPEN} reservations are open: settle some, or lower `ttlMs`");
+        Failure::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    })?;
+    let secret = secret()?;
+
+    let mut verdict = api.app.gate.reserve(&request, request.ask(Via::Api)).await;
+    if !verdict.is_allowed() {
+        return Ok(check::answer(&verdict, |_| {}));
+    }
+    // A delayed caller starts its work only after the wait.
+    let lifetime = verdict.wait().saturating_add(Duration::from_millis(ttl_ms));
+    let id = api.reservations.keep(place, verdict.take_hold(), secret, lifetime);
+    Ok(check::answer(&verdict, |json| {
+        let _ = write!(json, r#","reservation":"{id}","ttlMs":{ttl_ms}"#);
+    }))
+}
+
+fn ttl_ms(json: Option<&str>) -> Result<u64, Failure> {
+    match json.map_or(Ok(None), serde_json::from_str) {
+        Ok(None) => Ok(DEFAULT_TTL_MS),
+        Ok(Some(ttl @ 1..=MAX_TTL_MS)) => Ok(ttl),
+        _ => Err(Failure::bad_request(format_args!(
+            "`ttlMs` must be a whole number from 1 to {MAX_TTL_MS}"
+        ))),
+    }
+}
+
+fn secret() -> Result<u128, Failure> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(u128::from_le_bytes(bytes))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settlement {
+    reservation: String,
+    /// The true cost. Without it the estimate stands.
+    cost: Option<u64>,
+    /// How the work ended, for rules with `count_status`.
+    status: Option<u16>,
+    #[serde(default)]
+    cancel: bool,
+}
+
+pub(super) async fn settle(api: &Api, call: &mut Call) -> Result<Reply, Failure> {
+    let Settlement { reservation, cost, status, cancel } = read_json(call).await?;
+    if cancel && (cost.is_some() || status.is_some()) {
+        return Err(Failure::bad_request("`cancel` cannot go with `cost` or `status`"));
+    }
+    if status.is_some_and(|status| !(100..600).contains(&status)) {
+        return Err(Failure::bad_request("`status` must be an HTTP status, from 100 to 599"));
+    }
+    let id = reservation.parse();
+    let id = id.map_err(|_| Failure::bad_request("`reservation` is not an id from /v1/reserve"))?;
+    let hold = api.reservations.take(id).ok_or_else(|| {
+        Failure::not_found("`reservation` is settled already, has expired, or is another node's")
+    })?;
+
+    if let Some(mut hold) = hold {
+        if let Some(status) = status {
+            hold.status(status);
+        }
+        let adjusted = match cost {
+            Some(cost) => hold.settle(cost).await,
+            None if cancel => hold.cancel().await,
+            None => Ok(()),
+        };
+        adjusted.map_err(|error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    }
+    Ok(json(StatusCode::OK, &serde_json::json!({ "settled": true })))
+}

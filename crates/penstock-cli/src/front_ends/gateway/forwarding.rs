@@ -1,0 +1,73 @@
+//! The headers that tell the upstream who the client is.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::hop;
+use crate::server::App;
+
+const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+
+/// What there is to say about one connection.
+pub(super) struct Forwarding {
+    app: Arc<App>,
+    peer: IpAddr,
+    address: HeaderValue,
+    protocol: HeaderValue,
+}
+
+impl Forwarding {
+    pub(super) fn new(app: Arc<App>, peer: IpAddr, scheme: &Scheme) -> Self {
+        let peer = peer.to_canonical();
+        let address = HeaderValue::try_from(peer.to_string());
+        let protocol = if *scheme == Scheme::HTTPS { "https" } else { "http" };
+        Self {
+            app,
+            peer,
+            address: address.unwrap_or(HeaderValue::from_static("unknown")),
+            protocol: HeaderValue::from_static(protocol),
+        }
+    }
+
+    /// Adds to what a trusted proxy has said, and replaces what anyone else has.
+    pub(super) fn describe(&self, headers: &mut HeaderMap) {
+        let mut chain = None;
+        if headers.keys().any(|name| self.speaks_of_client(name)) {
+            if self.is_trusted() {
+                chain = hop::joined(headers.get_all(FOR).iter().chain([&self.address]), ", ");
+            } else {
+                let forged = headers.keys().filter(|name| self.speaks_of_client(name));
+                for name in forged.cloned().collect::<Vec<_>>() {
+                    headers.remove(name);
+                }
+            }
+        }
+        headers.insert(FOR, chain.unwrap_or_else(|| self.address.clone()));
+        headers.entry(PROTO).or_insert_with(|| self.protocol.clone());
+        if let Some(host) = headers.get(HOST).cloned() {
+            headers.entry(FORWARDED_HOST).or_insert(host);
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.app.settings.trusted_proxies.iter().any(|network| network.contains(&self.peer))
+    }
+
+    fn speaks_of_client(&self, name: &HeaderName) -> bool {
+        // CGI and its heirs read `_` in a name as `-`.
+        let begins = |prefix: &str| {
+            let name = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
+            name.take(prefix.len()).eq(prefix.bytes())
+        };
+        begins("x-forwarded-")
+            || begins("x-real-ip")
+            || name == http::header::FORWARDED
+            || name == self.app.settings.client_ip_header
+    }
+}

@@ -1,0 +1,107 @@
+//! The gateway: the tower layer around a reverse proxy.
+
+mod forwarding;
+mod hop;
+mod proxy;
+mod tls;
+mod upstream;
+mod websocket;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http::uri::Scheme;
+use penstock_policy::Via;
+use penstock_tower::RateLimitLayer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::server::{App, Client, FrontEnd, Listener};
+use crate::web;
+use forwarding::Forwarding;
+use proxy::Proxy;
+use upstream::{Endpoint, Upstreams};
+use websocket::Tunnel;
+
+pub(super) fn listener(
+    address: SocketAddr,
+    app: &Arc<App>,
+    housekeeping: &mut JoinSet<()>,
+) -> anyhow::Result<Listener> {
+    let app = app.clone();
+    let endpoints = Endpoint::all(&app.settings)?;
+    let tls = app.settings.tls.as_ref().map(|files| tls::acceptor(files, housekeeping));
+    let tls = tls.transpose()?;
+    let layer = RateLimitLayer::from_gate(app.gate.clone(), Via::Gateway)
+        .trusted_proxies(app.settings.trusted_proxies.iter().copied())
+        .client_ip_header(app.settings.client_ip_header.clone());
+    Listener::bind("gateway", address, move || Gateway {
+        app: app.clone(),
+        tls: tls.clone(),
+        layer: layer.clone(),
+        upstreams: Upstreams::start(&endpoints, app.settings.timeouts),
+    })
+}
+
+/// The gateway of one worker.
+struct Gateway {
+    app: Arc<App>,
+    tls: Option<TlsAcceptor>,
+    layer: RateLimitLayer,
+    upstreams: Arc<Upstreams>,
+}
+
+impl FrontEnd for Gateway {
+    fn serve(self: Rc<Self>, stream: TcpStream, client: Client) -> LocalBoxFuture<'static, ()> {
+        let Some(tls) = &self.tls else {
+            return Box::pin(self.serve_http(stream, Scheme::HTTP, client));
+        };
+        let handshake = tokio::time::timeout(client.timeout, tls.accept(stream));
+        Box::pin(async move {
+            match client.drain.run_until_cancelled(Box::pin(handshake)).await {
+                Some(Ok(Ok(stream))) => self.serve_http(stream, Scheme::HTTPS, client).await,
+                Some(Ok(Err(error))) => tracing::debug!("no TLS with {}: {error}", client.peer),
+                _ => {}
+            }
+        })
+    }
+
+    fn busy_reply(&self) -> &'static [u8] {
+        // Under TLS nothing can be said short of a handshake, which there is no room for.
+        if self.tls.is_some() { b"" } else { web::BUSY_REPLY }
+    }
+}
+
+impl Gateway {
+    async fn serve_http(
+        self: Rc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        scheme: Scheme,
+        client: Client,
+    ) {
+        let forwarding = Forwarding::new(self.app.clone(), client.peer.ip(), &scheme);
+        let proxy = Proxy::new(self.upstreams.clone(), forwarding);
+        let limited = RefCell::new(self.layer.layer(proxy).with_peer(client.peer));
+        let tunnel = Rc::new(Tunnel::default());
+
+        web::serve(stream, &client, |mut request| {
+            hop::name_host(&mut request);
+            let offer = tunnel.offer(&mut request);
+            // The proxy is always ready, and so the layer is too.
+            limited.borrow_mut().call(request).map(|Ok(response)| match offer {
+                Some(offer) => offer.conclude(response),
+                None => response.map(http_body_util::Either::Left),
+            })
+        })
+        .await;
+        tunnel.run().await;
+    }
+}

@@ -1,0 +1,122 @@
+//! The service inside the layer: passes an admitted request to an upstream.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::header::{CONTENT_TYPE, HOST, TE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::Body;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+
+use super::forwarding::Forwarding;
+use super::upstream::{Download, Protocol, Upstreams};
+use super::{hop, websocket};
+use crate::web::{Failure, Reply};
+
+/// The upstream's body, or our own account of why there is none.
+type ProxyBody = Either<Download, Full<bytes::Bytes>>;
+
+/// The proxy, as one client's connection uses it.
+#[derive(Clone)]
+pub(super) struct Proxy(Arc<Inner>);
+
+struct Inner {
+    upstreams: Arc<Upstreams>,
+    forwarding: Forwarding,
+}
+
+impl Proxy {
+    pub(super) fn new(upstreams: Arc<Upstreams>, forwarding: Forwarding) -> Self {
+        Self(Arc::new(Inner { upstreams, forwarding }))
+    }
+}
+
+impl tower_service::Service<Request<Incoming>> for Proxy {
+    type Response = Response<ProxyBody>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        let proxy = self.0.clone();
+        Box::pin(async move {
+            Ok(match proxy.pass(request).await {
+                Ok(response) => response.map(Either::Left),
+                Err(failure) => Reply::from(failure).map(Either::Right),
+            })
+        })
+    }
+}
+
+impl Inner {
+    async fn pass(&self, mut request: Request<Incoming>) -> Result<Response<Download>, Failure> {
+        refuse_the_ambiguous(&request)?;
+        let protocol = if is_grpc(&request) { Protocol::Grpc } else { Protocol::Http1 };
+        let wants_websocket = websocket::is_asked_for(&request);
+        let from_http2 = request.version() == Version::HTTP_2;
+        let body = request.body();
+        let has_unknown_length = !body.is_end_stream() && body.size_hint().exact().is_none();
+
+        let headers = request.headers_mut();
+        let takes_trailers = hop::lists(headers, TE, "trailers");
+        hop::strip(headers);
+        self.forwarding.describe(headers);
+        if takes_trailers {
+            headers.insert(TE, HeaderValue::from_static("trailers"));
+        }
+        if wants_websocket {
+            websocket::announce(headers);
+        }
+        if has_unknown_length && protocol == Protocol::Http1 {
+            // Left to itself, hyper would take a GET to have no body.
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        if from_http2 {
+            hop::join_cookies(headers);
+        }
+
+        let mut response = self.upstreams.send(request, protocol).await?;
+        // The client's version decides how it is answered, whatever the upstream speaks.
+        *response.version_mut() = Version::HTTP_11;
+        hop::strip(response.headers_mut());
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            if !wants_websocket {
+                let message = "the upstream switched protocols unasked";
+                return Err(Failure::new(StatusCode::BAD_GATEWAY, message));
+            }
+            websocket::announce(response.headers_mut());
+        }
+        if has_type(response.headers(), "text/event-stream") {
+            response.body_mut().allow_silence();
+        }
+        Ok(response)
+    }
+}
+
+/// Refuses what the upstream might understand otherwise than the rules did.
+fn refuse_the_ambiguous<B>(request: &Request<B>) -> Result<(), Failure> {
+    if request.method() == Method::CONNECT {
+        return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, "the gateway does not tunnel"));
+    }
+    if request.headers().get_all(HOST).iter().nth(1).is_some() {
+        return Err(Failure::bad_request("the request has more than one `Host` header"));
+    }
+    Ok(())
+}
+
+fn is_grpc<B>(request: &Request<B>) -> bool {
+    request.version() == Version::HTTP_2
+        && has_type(request.headers(), "application/grpc")
+        && !has_type(request.headers(), "application/grpc-web")
+}
+
+fn has_type(headers: &HeaderMap, prefix: &str) -> bool {
+    let start = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}

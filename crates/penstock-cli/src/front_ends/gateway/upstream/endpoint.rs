@@ -1,0 +1,152 @@
+//! One upstream server: how to reach it, how to address it, and whether it is alive.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fmt, io};
+
+use anyhow::Context;
+use http::header::HOST;
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Request, Uri, Version};
+use hyper_util::rt::TokioIo;
+use penstock_policy::Settings;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+
+use super::super::tls;
+use super::{Fault, Protocol};
+use crate::net;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) type Stream = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+
+/// An upstream, shared by all workers.
+pub(in super::super) struct Endpoint {
+    url: Uri,
+    host: String,
+    port: u16,
+    host_header: HeaderValue,
+    tls: Option<Tls>,
+    connect_timeout: Duration,
+    alive: AtomicBool,
+}
+
+struct Tls {
+    name: ServerName<'static>,
+    http1: TlsConnector,
+    http2: TlsConnector,
+}
+
+impl Endpoint {
+    pub(in super::super) fn all(settings: &Settings) -> anyhow::Result<Vec<Arc<Self>>> {
+        let is_secure = |url: &Uri| url.scheme() == Some(&Scheme::HTTPS);
+        let trust = (settings.upstreams.iter().any(is_secure))
+            .then(|| tls::client_config(settings.upstream_ca.as_deref()))
+            .transpose()?;
+        let endpoints = settings.upstreams.iter().map(|url| {
+            Self::new(url, trust.as_ref().filter(|_| is_secure(url)), settings.timeouts.connect)
+                .with_context(|| format!("cannot use the upstream {url}"))
+        });
+        endpoints.map(|endpoint| endpoint.map(Arc::new)).collect()
+    }
+
+    fn new(url: &Uri, trust: Option<&ClientConfig>, timeout: Duration) -> anyhow::Result<Self> {
+        let authority = url.authority().context("it has no host")?;
+        let host = authority.host().trim_matches(['[', ']']).to_owned();
+        let tls = trust.map(|trust| Tls::new(&host, trust)).transpose()?;
+        Ok(Self {
+            url: url.clone(),
+            port: authority.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 }),
+            host_header: HeaderValue::from_str(authority.as_str())?,
+            host,
+            tls,
+            connect_timeout: timeout,
+            alive: AtomicBool::new(true),
+        })
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.alive.load(Relaxed)
+    }
+
+    /// Opens a connection. If that fails, the endpoint counts as dead until one succeeds.
+    pub(super) async fn connect(self: &Arc<Self>, protocol: Protocol) -> Result<Stream, Fault> {
+        let stream = self.try_connect(protocol).await;
+        if stream.is_err() && self.alive.swap(false, Relaxed) {
+            tokio::spawn(self.clone().probe(protocol));
+        }
+        stream.map_err(Fault::Unreachable)
+    }
+
+    /// Keeps trying in the background, so that no client's request pays for finding out.
+    async fn probe(self: Arc<Self>, protocol: Protocol) {
+        while !self.is_alive() {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let _ = self.try_connect(protocol).await;
+        }
+    }
+
+    async fn try_connect(&self, protocol: Protocol) -> io::Result<Stream> {
+        let stream = tokio::time::timeout(self.connect_timeout, async {
+            let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
+            net::tune((&stream).into())?;
+            let Some(Tls { name, http1, http2 }) = &self.tls else {
+                return Ok(Either::Left(stream));
+            };
+            let connector = if protocol == Protocol::Grpc { http2 } else { http1 };
+            connector.connect(name.clone(), stream).await.map(Box::new).map(Either::Right)
+        });
+        let stream = stream.await??;
+        if !self.alive.swap(true, Relaxed) {
+            tracing::info!("upstream {self} is back");
+        }
+        Ok(TokioIo::new(stream))
+    }
+
+    /// Gives the request the version, target and host that it needs on this hop.
+    ///
+    /// `Host` stays the client's, except over TLS, where it must agree with the certificate.
+    pub(super) fn address<B>(&self, request: &mut Request<B>, protocol: Protocol) {
+        let headers = request.headers_mut();
+        if self.tls.is_some() || !headers.contains_key(HOST) {
+            headers.insert(HOST, self.host_header.clone());
+        }
+        let mut target = http::uri::Parts::default();
+        if protocol == Protocol::Grpc {
+            let host = headers.remove(HOST).and_then(|h| Authority::try_from(h.as_bytes()).ok());
+            target.authority = host.or_else(|| self.url.authority().cloned());
+            target.scheme = self.url.scheme().cloned();
+        } else {
+            *request.version_mut() = Version::HTTP_11;
+            if request.uri().authority().is_none() {
+                return;
+            }
+        }
+        target.path_and_query = request.uri().path_and_query().cloned();
+        *request.uri_mut() = Uri::from_parts(target).unwrap_or_default();
+    }
+}
+
+impl Tls {
+    fn new(host: &str, trust: &ClientConfig) -> anyhow::Result<Self> {
+        let offering = |protocol: &str| {
+            let mut config = trust.clone();
+            config.alpn_protocols = vec![protocol.into()];
+            TlsConnector::from(Arc::new(config))
+        };
+        let name = host.to_owned().try_into()?;
+        Ok(Self { name, http1: offering("http/1.1"), http2: offering("h2") })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.url.fmt(f)
+    }
+}

@@ -1,0 +1,66 @@
+//! HTTP/2 connections to an upstream, each shared by many calls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::TokioExecutor;
+use tokio::sync::Mutex;
+
+use super::{Download, Endpoint, Fault, Protocol, Upload};
+use crate::net::Tally;
+
+/// The fewest streams that servers are advised to allow. Past it another connection is opened, so
+/// that long-lived streams cannot make new calls queue.
+const MAX_STREAMS: usize = 100;
+
+#[derive(Default)]
+pub(super) struct Channels(Mutex<Vec<Channel>>);
+
+#[derive(Clone)]
+struct Channel {
+    sender: SendRequest<Upload>,
+    streams: Tally,
+}
+
+impl Channels {
+    /// Sends the request. After a fault it is still in `request` if it never left.
+    pub(super) async fn call(
+        &self,
+        endpoint: &Arc<Endpoint>,
+        connect_timeout: Duration,
+        request: &mut Option<Request<Upload>>,
+    ) -> Result<Response<Download>, Fault> {
+        let mut may_retry = true;
+        loop {
+            let channel = tokio::time::timeout(connect_timeout * 2, self.with_room(endpoint)).await;
+            let Channel { mut sender, streams } =
+                channel.map_err(|late| Fault::Unreachable(late.into()))??;
+            let Some(mut outgoing) = request.take() else { return Err(Fault::Silent) };
+            endpoint.address(&mut outgoing, Protocol::Grpc);
+            match sender.try_send_request(outgoing).await {
+                Ok(response) => return Ok(response.map(|body| Download::stream(streams, body))),
+                Err(mut error) => {
+                    *request = error.take_message();
+                    if request.is_none() || !std::mem::take(&mut may_retry) {
+                        return Err(error.into_error().into());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Holds the lock while it connects, so that a burst of calls opens one connection.
+    async fn with_room(&self, endpoint: &Arc<Endpoint>) -> Result<Channel, Fault> {
+        let mut channels = self.0.lock().await;
+        channels.retain(|channel| !channel.sender.is_closed());
+        if let Some(channel) = channels.iter().find(|each| each.streams.count() < MAX_STREAMS) {
+            return Ok(channel.clone());
+        }
+        let stream = endpoint.connect(Protocol::Grpc).await?;
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        Ok(channels.push_mut(Channel { sender, streams: Tally::default() }).clone())
+    }
+}

@@ -1,0 +1,130 @@
+//! An HTTP/1.1 connection to an upstream that has no task of its own.
+//!
+//! hyper's usual client spawns a task for each connection, and a request then passes between two
+//! tasks several times. Here whoever uses the connection also drives it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::task::AtomicWaker;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+
+use super::endpoint::Stream;
+use super::{Fault, Upload};
+use crate::net::{Pulse, Watchdog};
+use crate::web::BUFFER_BYTES;
+
+pub(super) struct Link {
+    sender: SendRequest<Upload>,
+    /// Gone once the connection has closed.
+    connection: Option<BoxFuture<'static, ()>>,
+    watchdog: Watchdog,
+    bell: Arc<Bell>,
+    /// Rings the bell.
+    waker: Waker,
+}
+
+/// Remembers that the link has work to do, and wakes the task that is waiting on it, if one is.
+///
+/// The link's parts wake each other all the time. Through the bell, that schedules no task.
+struct Bell {
+    rung: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.rung.swap(true, Ordering::AcqRel) {
+            self.task.wake();
+        }
+    }
+}
+
+impl Link {
+    pub(super) async fn open(stream: Stream, timeout: Duration) -> Result<Box<Self>, Fault> {
+        let (sender, connection) =
+            Builder::new().writev(false).max_buf_size(BUFFER_BYTES).handshake(stream).await?;
+        let bell = Arc::new(Bell { rung: AtomicBool::new(true), task: AtomicWaker::new() });
+        Ok(Box::new(Self {
+            sender,
+            // Its errors also reach the response or the body, where they are reported.
+            connection: Some(connection.with_upgrades().map(drop).boxed()),
+            watchdog: Watchdog::new(timeout),
+            waker: bell.clone().into(),
+            bell,
+        }))
+    }
+
+    pub(super) fn pulse(&self) -> &Arc<Pulse> {
+        self.watchdog.pulse()
+    }
+
+    /// Whether the last exchange is complete and the connection is thought to be open.
+    pub(super) fn is_reusable(&self) -> bool {
+        self.sender.is_ready()
+    }
+
+    /// Lets an idle link notice that the upstream has closed it.
+    pub(super) fn catch_up(&mut self) {
+        self.pulse().beat();
+        let _ = self.drive::<()>(&mut Context::from_waker(Waker::noop()), |_| Poll::Pending);
+    }
+
+    /// Sends the request and awaits the head of its response. If the request never left, it is put
+    /// back in `unsent`.
+    pub(super) async fn send(
+        &mut self,
+        mut request: Request<Upload>,
+        unsent: &mut Option<Request<Upload>>,
+    ) -> Result<Response<Incoming>, Fault> {
+        self.pulse().beat();
+        request.body_mut().report_to(self.pulse());
+        let mut response = std::pin::pin!(self.sender.try_send_request(request));
+        let response = poll_fn(|cx| self.drive(cx, |cx| response.as_mut().poll(cx))).await?;
+        let response = response.map_err(|mut error| {
+            *unsent = error.take_message().or(unsent.take());
+            error.into_error()
+        })?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            // No body will be read, so nobody else would drive the handover of the socket.
+            self.connection.take().map(tokio::spawn);
+        }
+        Ok(response)
+    }
+
+    /// Runs the connection until `wanted`, which depends on it, is ready.
+    pub(super) fn drive<T>(
+        &mut self,
+        task: &mut Context<'_>,
+        mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Fault>> {
+        let cx = &mut Context::from_waker(&self.waker);
+        loop {
+            if let Poll::Ready(value) = wanted(cx) {
+                self.watchdog.pulse().beat();
+                return Poll::Ready(Ok(value));
+            }
+            if !self.bell.rung.load(Ordering::Acquire) {
+                self.bell.task.register(task.waker());
+            }
+            if !self.bell.rung.swap(false, Ordering::AcqRel) {
+                return Poll::Pending;
+            }
+            self.connection.take_if(|connection| connection.poll_unpin(cx).is_ready());
+            if self.watchdog.poll_expired(cx).is_ready() {
+                return Poll::Ready(Err(Fault::Silent));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The upstream side of the gateway: choosing a server, reusing connections, and trying again
+//! where that is safe.
+
+mod download;
+mod endpoint;
+mod fault;
+mod grpc;
+mod link;
+mod pool;
+mod upload;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use penstock_policy::Timeouts;
+
+pub(super) use download::Download;
+pub(super) use endpoint::Endpoint;
+use fault::Fault;
+use pool::Pool;
+use upload::Upload;
+
+use crate::log::seldom;
+use crate::web::Failure;
+
+/// What is spoken to the upstream.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Protocol {
+    Http1,
+    /// HTTP/2, with no time-outs of ours: a stream may rightly be silent, and calls carry their
+    /// own deadlines.
+    Grpc,
+}
+
+/// One worker's connections to all upstreams.
+pub(super) struct Upstreams {
+    pools: Vec<Arc<Pool>>,
+    turn: AtomicUsize,
+    timeouts: Timeouts,
+}
+
+impl Upstreams {
+    /// Must be called on the worker's runtime, where it starts the upkeep of each pool.
+    pub(super) fn start(endpoints: &[Arc<Endpoint>], timeouts: Timeouts) -> Arc<Self> {
+        let pools = endpoints.iter().map(|endpoint| Pool::start(endpoint.clone(), timeouts));
+        Arc::new(Self { pools: pools.collect(), turn: AtomicUsize::new(0), timeouts })
+    }
+
+    /// Sends the request to the upstream whose turn it is, and to the others if it cannot be served
+    /// there and sending it again can do no harm.
+    pub(super) async fn send(
+        &self,
+        request: Request<Incoming>,
+        protocol: Protocol,
+    ) -> Result<Response<Download>, Failure> {
+        let pace = (protocol == Protocol::Http1).then_some(self.timeouts.client);
+        let mut request = Some(request.map(|body| Upload::new(body, pace)));
+        let mut last_fault = Fault::Unreachable(std::io::ErrorKind::NotFound.into());
+        for pool in self.candidates() {
+            let outcome = match protocol {
+                Protocol::Http1 => pool.exchange(&mut request).await,
+                Protocol::Grpc => Box::pin(pool.call_grpc(&mut request)).await,
+            };
+            match outcome {
+                Ok(response) => return Ok(response),
+                Err(fault @ Fault::Client(_)) => return Err(fault.into()),
+                Err(fault) => last_fault = fault,
+            }
+            seldom!(warn, "upstream {}: {last_fault}", pool.endpoint());
+            if request.is_none() || matches!(last_fault, Fault::Silent) {
+                break;
+            }
+        }
+        Err(last_fault.into())
+    }
+
+    /// The living upstreams, beginning with the next in turn. With none alive it is all of them,
+    /// since one may have come back.
+    fn candidates(&self) -> smallvec::SmallVec<[&Arc<Pool>; 4]> {
+        let mut pools: smallvec::SmallVec<_> =
+            self.pools.iter().filter(|pool| pool.endpoint().is_alive()).collect();
+        if pools.is_empty() {
+            pools.extend(&self.pools);
+        }
+        if let count @ 2.. = pools.len() {
+            pools.rotate_left(self.turn.fetch_add(1, Relaxed) % count);
+        }
+        pools
+    }
+}

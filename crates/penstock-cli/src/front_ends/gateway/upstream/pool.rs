@@ -1,0 +1,109 @@
+//! One worker's connections to one upstream.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use http::{Request, Response};
+use penstock_policy::Timeouts;
+use tokio::time::Instant;
+
+use super::grpc::Channels;
+use super::link::Link;
+use super::{Download, Endpoint, Fault, Protocol, Upload};
+
+const MAX_IDLE: usize = 1024;
+const IDLE_LIFETIME: Duration = Duration::from_secs(55);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// An upstream may close an idle connection just as a request sets out on it. One that cannot be
+/// sent twice therefore uses only a connection idle for less than any server's keep-alive time.
+const SURELY_OPEN: Duration = Duration::from_millis(900);
+
+pub(super) struct Pool {
+    endpoint: Arc<Endpoint>,
+    timeouts: Timeouts,
+    /// The most recently used is last. The lock is never contended; the layer asks for `Send`.
+    idle: Mutex<VecDeque<(Instant, Box<Link>)>>,
+    channels: Channels,
+}
+
+impl Pool {
+    pub(super) fn start(endpoint: Arc<Endpoint>, timeouts: Timeouts) -> Arc<Self> {
+        let (idle, channels) = Default::default();
+        let pool = Arc::new(Self { endpoint, timeouts, idle, channels });
+        tokio::spawn(Self::sweep(Arc::downgrade(&pool)));
+        pool
+    }
+
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Sends the request in HTTP/1.1. After a fault, `request` is still there if it is safe to send
+    /// elsewhere.
+    pub(super) async fn exchange(
+        self: &Arc<Self>,
+        request: &mut Option<Request<Upload>>,
+    ) -> Result<Response<Download>, Fault> {
+        let mut pooled = self.take(request.as_ref().is_some_and(Upload::can_repeat));
+        loop {
+            let reused = pooled.is_some();
+            let mut link = match pooled.take() {
+                Some(link) => link,
+                None => Box::pin(self.connect()).await?,
+            };
+            let Some(mut outgoing) = request.take() else { return Err(Fault::Silent) };
+            *request = Upload::spare_copy(&outgoing);
+            self.endpoint.address(&mut outgoing, Protocol::Http1);
+            match link.send(outgoing, request).await {
+                Ok(response) => return Ok(response.map(|body| Download::over(link, self, body))),
+                // The upstream had closed the idle connection, which says nothing of its health.
+                Err(Fault::Broken(error)) if reused && request.is_some() && !error.is_parse() => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+
+    /// The same as [`Pool::exchange`], in HTTP/2.
+    pub(super) async fn call_grpc(
+        &self,
+        request: &mut Option<Request<Upload>>,
+    ) -> Result<Response<Download>, Fault> {
+        self.channels.call(&self.endpoint, self.timeouts.connect, request).await
+    }
+
+    /// Keeps the link for another request, if it is fit for one.
+    pub(super) fn give_back(&self, link: Box<Link>) {
+        if link.is_reusable() {
+            let mut idle = self.idle();
+            if idle.len() == MAX_IDLE {
+                idle.pop_front();
+            }
+            idle.push_back((Instant::now(), link));
+        }
+    }
+
+    fn take(&self, can_repeat: bool) -> Option<Box<Link>> {
+        let (since, link) = self.idle().pop_back()?;
+        (can_repeat || since.elapsed() < SURELY_OPEN).then_some(link)
+    }
+
+    async fn connect(&self) -> Result<Box<Link>, Fault> {
+        Link::open(self.endpoint.connect(Protocol::Http1).await?, self.timeouts.upstream).await
+    }
+
+    async fn sweep(pool: Weak<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let Some(pool) = pool.upgrade() else { return };
+            pool.idle().retain_mut(|(since, link)| {
+                link.catch_up();
+                link.is_reusable() && since.elapsed() < IDLE_LIFETIME
+            });
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, VecDeque<(Instant, Box<Link>)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

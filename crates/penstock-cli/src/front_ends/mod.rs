@@ -1,0 +1,26 @@
+//! The front ends. Each turns its protocol into attributes, and a verdict back into its protocol.
+
+mod admin;
+mod api;
+mod gateway;
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use crate::server::{App, Listener};
+
+/// Binds every listener that the settings name. What a front end must do in the background for as
+/// long as the server runs goes in `housekeeping`.
+pub(crate) fn listeners(
+    app: &Arc<App>,
+    housekeeping: &mut JoinSet<()>,
+) -> anyhow::Result<Vec<Listener>> {
+    let listen = &app.settings.listen;
+    let listeners = [
+        listen.gateway.map(|address| gateway::listener(address, app, housekeeping)),
+        listen.api.map(|address| api::listener(address, app, housekeeping)),
+        listen.admin.map(|address| admin::listener(address, app)),
+    ];
+    listeners.into_iter().flatten().collect()
+}

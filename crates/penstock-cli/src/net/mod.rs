@@ -1,0 +1,34 @@
+//! Sockets, below any protocol.
+
+mod linger;
+mod watchdog;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+
+pub(crate) use linger::Lingering;
+pub(crate) use watchdog::{Excuse, Pulse, Watchdog};
+
+/// Sends small writes at once, and finds out when a silent peer has vanished.
+///
+/// Accepted sockets inherit both from their listener.
+pub(crate) fn tune(socket: SockRef<'_>) -> io::Result<()> {
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(30))
+        .with_interval(Duration::from_secs(10));
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&probes)
+}
+
+/// Counts open connections or streams: each holds a clone of it.
+#[derive(Clone, Default)]
+pub(crate) struct Tally(Arc<()>);
+
+impl Tally {
+    pub(crate) fn count(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}

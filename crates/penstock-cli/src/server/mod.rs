@@ -1,0 +1,58 @@
+//! The running server: what it shares, its listeners, and the threads that serve them.
+//!
+//! Each worker thread has a runtime of its own and keeps a connection from start to end, so a
+//! request never crosses threads. Housekeeping runs on the runtime that called [`Server::start`].
+
+mod accept;
+mod app;
+mod listener;
+mod store;
+mod workers;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use penstock::Clock;
+use penstock_policy::Config;
+use tokio::task::JoinSet;
+
+pub(crate) use app::App;
+pub(crate) use listener::{Client, FrontEnd, Listener};
+use workers::Workers;
+
+use crate::front_ends;
+
+/// Penstock, serving. Dropping it starts the same drain as [`Server::stop`], without waiting.
+pub struct Server {
+    workers: Workers,
+    housekeeping: JoinSet<()>,
+}
+
+impl Server {
+    /// Opens the store and every listener. Connections are accepted from the moment it returns.
+    pub async fn start(config: Config, clock: Clock) -> anyhow::Result<Self> {
+        for warning in config.warnings() {
+            tracing::warn!("{warning}");
+        }
+        let store = store::open(&config.settings.store, clock.clone()).await?;
+        let app = Arc::new(App::new(config, store, clock));
+        let mut housekeeping = JoinSet::new();
+        let listeners = front_ends::listeners(&app, &mut housekeeping)?;
+        for Listener { name, address, .. } in &listeners {
+            tracing::info!("{name} listening on {address}");
+        }
+        let workers = Workers::start(listeners, &app.settings).context("cannot start workers")?;
+        Ok(Self { workers, housekeeping })
+    }
+
+    /// Stops accepting, and lets the requests under way finish. It waits for them no longer than
+    /// `timeouts.drain`, or than it takes `hurry` to complete.
+    pub async fn stop(mut self, hurry: impl Future<Output = ()>) -> anyhow::Result<()> {
+        tokio::select! {
+            () = self.workers.drain() => {}
+            () = hurry => {}
+        }
+        self.housekeeping.shutdown().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! One client's connection, in HTTP/1 or HTTP/2.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use http::{Request, Response};
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::conn::auto;
+use pin_project_lite::pin_project;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::net::{Excuse, Lingering, Watchdog};
+use crate::server::Client;
+
+/// The most that is buffered in each direction, on the way to a slower peer. A head must fit in it.
+pub(crate) const BUFFER_BYTES: usize = 64 * 1024;
+const MAX_STREAMS: u32 = 256;
+
+/// What a client is told when there is no room for its connection.
+pub(crate) const BUSY_REPLY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
+    content-type: application/json\r\ncontent-length: 45\r\nretry-after: 1\r\n\
+    connection: close\r\n\r\n{\"code\":503,\"message\":\"too many connections\"}";
+
+/// Answers requests until the client leaves, keeps us waiting too long, or the server drains.
+///
+/// The client is on the clock whenever no answer is waiting for us: while it is idle, sending a
+/// head, or slow to take a response. Request bodies are timed by whoever reads them.
+pub(crate) async fn serve<F, B>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    client: &Client,
+    answer: impl Fn(Request<Incoming>) -> F,
+) where
+    F: Future<Output = Response<B>> + 'static,
+    B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
+{
+    let mut watchdog = Watchdog::new(client.timeout);
+    let pulse = watchdog.pulse().clone();
+    let service = service_fn(move |request| {
+        let mut our_turn = Excuse::new(&pulse, true);
+        answer(request).map(|response| {
+            our_turn.set(false);
+            Ok::<_, Infallible>(response.map(|body| Attended { body, our_turn }))
+        })
+    });
+
+    let mut builder = auto::Builder::new(ThisThread);
+    // Copying a small body behind its head is cheaper than a vectored write.
+    builder.http1().writev(false).max_buf_size(BUFFER_BYTES);
+    builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(BUFFER_BYTES as u32);
+    let stream = TokioIo::new(Lingering::new(stream));
+    let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));
+    let mut drain = pin!(client.drain.cancelled().fuse());
+
+    poll_fn(|cx| {
+        if connection.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        if drain.as_mut().poll(cx).is_ready() {
+            connection.as_mut().graceful_shutdown();
+            cx.waker().wake_by_ref();
+        }
+        watchdog.poll_expired(cx)
+    })
+    .await;
+}
+
+/// Runs the streams of an HTTP/2 connection on the connection's worker.
+#[derive(Clone, Copy)]
+struct ThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
+    fn execute(&self, stream: F) {
+        tokio::task::spawn_local(stream);
+    }
+}
+
+pin_project! {
+    /// A response body that excuses the client while there is nothing to send it.
+    struct Attended<B> {
+        #[pin]
+        body: B,
+        our_turn: Excuse,
+    }
+}
+
+impl<B: Body> Body for Attended<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let this = self.project();
+        let frame = this.body.poll_frame(cx);
+        this.our_turn.set(frame.is_pending());
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

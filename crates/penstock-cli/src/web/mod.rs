@@ -1,0 +1,12 @@
+//! What the HTTP front ends share: serving a connection, reading bodies, replies and tokens.
+
+mod body;
+mod connection;
+mod reply;
+mod routes;
+mod token;
+
+pub(crate) use body::{read_body, read_json};
+pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, serve};
+pub(crate) use reply::{Failure, Reply, json, json_bytes};
+pub(crate) use routes::{Call, Routes, Site};

@@ -1,0 +1,78 @@
+//! JSON replies, and failures in the one shape that every listener uses.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use serde::Serialize;
+
+/// A response that is whole in memory.
+pub(crate) type Reply = Response<Full<Bytes>>;
+
+/// A reply with `value` as its JSON body.
+pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Reply {
+    match serde_json::to_vec(value) {
+        Ok(body) => json_bytes(status, body),
+        Err(error) => Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error).into(),
+    }
+}
+
+/// A reply whose body is JSON already.
+pub(crate) fn json_bytes(status: StatusCode, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    reply
+}
+
+/// Why a request was not served. As a reply it is `{"code": 400, "message": "..."}`.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: StatusCode,
+    message: String,
+    header: Option<(HeaderName, &'static str)>,
+}
+
+impl Failure {
+    pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), header: None }
+    }
+
+    /// 400. The message should name the field at fault.
+    pub(crate) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    /// 405, with the methods that would do, as in `"GET, PUT"`.
+    pub(crate) fn wrong_method(allowed: &'static str) -> Self {
+        let message = format_args!("this path takes {allowed}");
+        Self {
+            header: Some((ALLOW, allowed)),
+            ..Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
+        }
+    }
+
+    pub(super) fn unauthorized(message: impl Display) -> Self {
+        let header = Some((WWW_AUTHENTICATE, "Bearer"));
+        Self { header, ..Self::new(StatusCode::UNAUTHORIZED, message) }
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(Failure { status, message, header }: Failure) -> Self {
+        let body = serde_json::json!({ "code": status.as_u16(), "message": message });
+        let mut reply = json_bytes(status, body.to_string());
+        if let Some((name, value)) = header {
+            reply.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        reply
+    }
+}

@@ -1,0 +1,74 @@
+//! A listener that answers requests itself, as the api and admin ports do.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use penstock_policy::Token;
+use tokio::net::TcpStream;
+
+use super::{BUSY_REPLY, Failure, Reply, json_bytes, serve, token};
+use crate::server::{Client, FrontEnd};
+
+/// A request on its way to a handler.
+pub(crate) struct Call {
+    pub(crate) request: Request<Incoming>,
+    /// The socket's peer.
+    #[expect(dead_code, reason = "no route needs it yet")]
+    pub(crate) peer: SocketAddr,
+    /// How long its body may take to arrive.
+    pub(super) timeout: Duration,
+}
+
+impl Call {
+    /// Fails with 401 unless the request holds the token, if there is one.
+    pub(crate) fn authorize(&self, token: Option<&Token>) -> Result<(), Failure> {
+        token::authorize(token, self.request.headers())
+    }
+
+    /// The call itself if its method is `method`, and otherwise 405.
+    pub(crate) fn only(&mut self, method: &'static str) -> Result<&mut Self, Failure> {
+        if self.request.method() == method { Ok(self) } else { Err(Failure::wrong_method(method)) }
+    }
+
+    /// The 404 for a path that no route has.
+    pub(crate) fn no_route(&self) -> Failure {
+        Failure::not_found(format_args!("there is nothing at {}", self.request.uri().path()))
+    }
+}
+
+/// The paths of one listener.
+pub(crate) trait Routes: 'static {
+    /// Answers any request but the health check.
+    async fn route(&self, call: &mut Call) -> Result<Reply, Failure>;
+}
+
+/// Serves [`Routes`] and `/healthz` over HTTP.
+pub(crate) struct Site<R>(pub(crate) R);
+
+impl<R: Routes> Site<R> {
+    async fn answer(self: Rc<Self>, mut call: Call) -> Reply {
+        let request = &call.request;
+        if matches!(*request.method(), Method::GET | Method::HEAD)
+            && request.uri().path() == "/healthz"
+        {
+            return json_bytes(StatusCode::OK, r#"{"status":"ok"}"#);
+        }
+        self.0.route(&mut call).await.unwrap_or_else(Reply::from)
+    }
+}
+
+impl<R: Routes> FrontEnd for Site<R> {
+    fn serve(self: Rc<Self>, stream: TcpStream, client: Client) -> LocalBoxFuture<'static, ()> {
+        let Client { peer, timeout, .. } = client;
+        let answer = move |request| self.clone().answer(Call { request, peer, timeout });
+        Box::pin(async move { serve(stream, &client, answer).await })
+    }
+
+    fn busy_reply(&self) -> &'static [u8] {
+        BUSY_REPLY
+    }
+}

@@ -1,0 +1,5 @@
+//! The api port.
+
+mod check;
+mod reserve;
+mod tokens;

@@ -1,0 +1,130 @@
+//! HTTP/2 from clients, and gRPC all the way through.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::channel::Channel;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http2::Builder;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use penstock_harness::http::Origin;
+use penstock_harness::wait::PATIENCE;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::either::Either;
+
+use super::open_gateway;
+use crate::support::certificates::Authority;
+use crate::support::{AMPLE, Setup, block_on, http2};
+
+fn in_time(test: impl Future<Output = ()>) {
+    block_on(async { tokio::time::timeout(PATIENCE, test).await.unwrap() });
+}
+
+async fn stream_to(server: &Setup) -> TcpStream {
+    TcpStream::connect(server.address("gateway")).await.unwrap()
+}
+
+#[test]
+fn an_http_2_client_reaches_an_http_1_upstream() {
+    let (origin, authority) = (Origin::ok(), Authority::new());
+    let server = open_gateway(&origin, &authority.tls_setting());
+    in_time(async {
+        let connector = TlsConnector::from(authority.client("h2"));
+        let stream = connector.connect("localhost".try_into().unwrap(), stream_to(&server).await);
+        let mut client = http2::over(stream.await.unwrap()).await;
+        let request = Request::post("https://shop.example/cart?a=1")
+            .header("cookie", "a=1")
+            .header("cookie", "b=2");
+        let request = request.body(Full::new(Bytes::from("item"))).unwrap();
+        let response = client.send_request(request).await.unwrap();
+        assert_eq!(response.collect().await.unwrap().to_bytes(), "ok");
+    });
+    let seen = origin.requests().remove(0);
+    assert_eq!((seen.line.as_str(), seen.text()), ("POST /cart?a=1 HTTP/1.1", "item"));
+    assert_eq!(seen.header("host"), Some("shop.example"));
+    assert_eq!(seen.header("cookie"), Some("a=1; b=2"));
+}
+
+/// A gRPC server that speaks only HTTP/2. It echoes each message, then sends its status.
+async fn grpc_echo(tls: Option<TlsAcceptor>) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let echo = hyper::service::service_fn(|request: Request<Incoming>| async {
+        assert_eq!(request.headers()["te"], "trailers");
+        let mut trailers = HeaderMap::new();
+        trailers.insert("grpc-status", HeaderValue::from_static("0"));
+        let body = request.into_body().with_trailers(std::future::ready(Some(Ok(trailers))));
+        Ok::<_, Infallible>(Response::new(body))
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let stream = match &tls {
+                Some(tls) => Either::Left(tls.accept(stream).await.unwrap()),
+                None => Either::Right(stream),
+            };
+            let builder = Builder::new(TokioExecutor::new());
+            tokio::spawn(builder.serve_connection(TokioIo::new(stream), echo));
+        }
+    });
+    address
+}
+
+fn grpc_call<B>(body: B) -> Request<B> {
+    let request = Request::post("http://localhost/echo.Echo/Chat").header("te", "trailers");
+    request.header("content-type", "application/grpc").body(body).unwrap()
+}
+
+async fn chat_through(server: &Setup, pause: Duration) {
+    let mut client = http2::over(stream_to(server).await).await;
+    let (mut messages, body) = Channel::<Bytes>::new(1);
+    let mut replies = client.send_request(grpc_call(body)).await.unwrap().into_body();
+    for message in ["\0\0\0\0\x03one", "\0\0\0\0\x03two"] {
+        tokio::time::sleep(pause).await;
+        messages.send_data(message.into()).await.unwrap();
+        assert_eq!(replies.frame().await.unwrap().unwrap().into_data().unwrap(), message);
+    }
+    drop(messages);
+    assert_eq!(replies.collect().await.unwrap().trailers().unwrap()["grpc-status"], "0");
+}
+
+#[test]
+fn a_grpc_stream_passes_both_ways_with_its_trailers_and_may_be_silent() {
+    in_time(async {
+        let upstream = grpc_echo(None).await;
+        let timeouts = "timeouts: { client: 500ms, upstream: 500ms }";
+        let rules = format!("upstream: http://{upstream}\n{timeouts}\n{AMPLE}");
+        chat_through(&Setup::new(&rules).listen("gateway").start(), Duration::from_millis(800))
+            .await;
+    });
+}
+
+#[test]
+fn grpc_reaches_an_upstream_under_tls_past_a_dead_one() {
+    let (authority, dead) = (Authority::new(), penstock_harness::ports::free_address());
+    in_time(async {
+        let port = grpc_echo(Some(authority.server("h2").into())).await.port();
+        let upstreams = format!("upstream: ['http://{dead}', 'https://localhost:{port}']");
+        let rules = format!("{upstreams}\nupstream_ca: {:?}\n{AMPLE}", authority.path("ca.pem"));
+        chat_through(&Setup::new(&rules).listen("gateway").start(), Duration::ZERO).await;
+    });
+}
+
+#[test]
+fn each_grpc_call_counts_and_a_refused_one_gets_resource_exhausted() {
+    in_time(async {
+        let upstream = grpc_echo(None).await;
+        let rules = format!("upstream: http://{upstream}\nrules: [{{ name: all, limit: 2/min }}]");
+        let server = Setup::new(&rules).listen("gateway").start();
+        let mut client = http2::over(stream_to(&server).await).await;
+        for refusal in [None, None, Some("8")] {
+            let call = grpc_call(Full::new(Bytes::from("\0\0\0\0\0")));
+            let response = client.send_request(call).await.unwrap();
+            assert_eq!(response.headers().get("grpc-status").map(|s| s.to_str().unwrap()), refusal);
+        }
+    });
+}
