@@ -28,11 +28,13 @@ mod lock;
 pub mod store;
 mod table;
 
-pub use clock::{Clock, ManualClock};
+pub use clock::{Clock, ManualClock, Sleep};
 pub use decision::{Decision, Outcome};
 pub use limit::{
     Algorithm, Count, IntoLimits, Limit, LimitBuilder, LimitError, Limits, Period, Rate, Slices,
     Unit, parse_count, parse_duration,
 };
-pub use limiter::{KeyedLimiter, KeyedLimiterBuilder, Limiter};
+pub use limiter::{
+    Acquire, KeyedLimiter, KeyedLimiterBuilder, Limiter, Paced, Permit, Refused, Reservation, pace,
+};
 pub use table::TableStats;

@@ -4,7 +4,7 @@ use super::Ask;
 use crate::{Decision, Outcome};
 
 /// Nobody knows when a slot will come free, so a refusal suggests a second.
-const SUGGESTED_RETRY: u64 = 1_000_000;
+pub(crate) const SUGGESTED_RETRY: u64 = 1_000_000;
 
 /// A concurrency limit's settings.
 #[derive(Clone, Copy, Debug, PartialEq)]

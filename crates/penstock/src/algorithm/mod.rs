@@ -15,6 +15,7 @@ mod warm_up;
 pub use bucket::{Bucket, BucketState, Level};
 pub use calendar::Calendar;
 pub use concurrency::Concurrency;
+pub(crate) use concurrency::SUGGESTED_RETRY;
 pub use fixed::{FixedWindow, Window};
 pub use refund::{Change, Ledger, Receipt};
 pub use sliding::{Log, SlidingWindow};

@@ -133,8 +133,11 @@ impl Bucket {
             } else {
                 0
             };
-            let uncovered =
-                if state.warmth.is_none() { debt.saturating_sub(ticks(later)) } else { 0 };
+            let uncovered = if state.warmth.is_none() || later == 0 {
+                debt.saturating_sub(ticks(later))
+            } else {
+                0
+            };
             refund = refund.min(unrefilled.max(uncovered));
 
             // Those who wait keep their turns, which must not be handed out again.

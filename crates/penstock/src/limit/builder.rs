@@ -244,7 +244,7 @@ fn in_whole_numbers(rate: Rate) -> (u64, Period) {
 }
 
 /// What a limiter can be made from: text such as `"100/min"`, a [`Rate`], what [`Limit::of`]
-/// returns, a [`Limit`], or an array of any one of these.
+/// returns, a [`Limit`], an array of any one of these, or a pair of any two.
 pub trait IntoLimits {
     /// Checks the limits.
     fn into_limits(self) -> Result<Limits, LimitError>;
@@ -292,5 +292,11 @@ impl<T: IntoLimits> IntoLimits for Vec<T> {
 impl<T: IntoLimits, const N: usize> IntoLimits for [T; N] {
     fn into_limits(self) -> Result<Limits, LimitError> {
         Vec::from(self).into_limits()
+    }
+}
+
+impl<A: IntoLimits, B: IntoLimits> IntoLimits for (A, B) {
+    fn into_limits(self) -> Result<Limits, LimitError> {
+        [self.0.into_limits()?, self.1.into_limits()?].into_limits()
     }
 }

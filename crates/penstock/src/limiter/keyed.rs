@@ -2,11 +2,21 @@
 
 use std::fmt;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use crate::algorithm::{Ask, Effect, Now, decide_together};
+use super::desk::{Desk, Usage};
+use super::line::Wakers;
+use super::target::Target;
+use super::terms::Terms;
+use crate::algorithm::{Ask, Change, Effect, Now, Patience, Receipt, decide_together};
+use crate::clock::micros;
+use crate::lock::Guard;
 use crate::table::{Account, BATCH, DEFAULT_MAX_MEMORY, Digest, KeyHasher, Locked, Shard, Table};
-use crate::{Clock, Decision, IntoLimits, Limit, LimitError, Limits, TableStats};
+use crate::{
+    Acquire, Clock, Decision, IntoLimits, Limit, LimitError, Limits, Permit, Reservation,
+    TableStats,
+};
 
 /// Limits each user, address or other key by itself. Clones share their usage.
 ///
@@ -27,9 +37,11 @@ pub struct KeyedLimiter(Arc<Inner>);
 
 struct Inner {
     /// Each shard has the limits under its own lock, so that changing them costs a decision nothing.
-    table: Table<Limits>,
+    table: Table<Terms>,
     hasher: KeyHasher,
     clock: Clock,
+    /// Held while new limits go from shard to shard, so that all end up with the same.
+    changing: Mutex<()>,
 }
 
 /// The settings of a [`KeyedLimiter`].
@@ -58,11 +70,12 @@ impl KeyedLimiterBuilder {
     /// Checks the limits and makes the limiter.
     pub fn build(self) -> Result<KeyedLimiter, LimitError> {
         let limits = self.limits?;
-        let table = Table::new(self.max_memory, || limits.clone());
+        let table = Table::new(self.max_memory, || Terms::new(limits.clone()));
         Ok(KeyedLimiter(Arc::new(Inner {
             table,
             hasher: KeyHasher::random(),
             clock: self.clock.unwrap_or_default(),
+            changing: Mutex::default(),
         })))
     }
 }
@@ -82,7 +95,9 @@ impl KeyedLimiter {
         }
     }
 
-    /// Asks for one of `key`'s permits.
+    /// Asks for one of `key`'s permits, and answers at once. See [`Limiter::check`].
+    ///
+    /// [`Limiter::check`]: crate::Limiter::check
     #[inline(always)]
     pub fn check<K: Hash + ?Sized>(&self, key: &K) -> Decision {
         self.check_n(key, 1)
@@ -143,9 +158,111 @@ impl KeyedLimiter {
         }
     }
 
-    /// The limits in force.
+    /// Waits for one of `key`'s permits. Each key has a line of its own.
+    ///
+    /// ```
+    /// # async fn crawl() -> Result<(), Box<dyn std::error::Error>> {
+    /// let hosts = penstock::KeyedLimiter::new("2/s")?;
+    /// hosts.acquire("example.com").await?;
+    /// # Ok(()) }
+    /// ```
+    #[inline(always)]
+    pub fn acquire<K: Hash + ?Sized>(&self, key: &K) -> Acquire<'_> {
+        self.acquire_n(key, 1)
+    }
+
+    /// Waits for `cost` of `key`'s permits.
+    #[inline(always)]
+    pub fn acquire_n<K: Hash + ?Sized>(&self, key: &K, cost: u64) -> Acquire<'_> {
+        Acquire::new(Target::keyed(self, self.0.hasher.digest(key)), cost)
+    }
+
+    /// Waits for `estimate` of `key`'s permits, to be [settled](Reservation::settle) later.
+    pub fn reserve<K: Hash + ?Sized>(&self, key: &K, estimate: u64) -> Acquire<'_, Reservation> {
+        Acquire::new(Target::keyed(self, self.0.hasher.digest(key)), estimate)
+    }
+
+    /// For middleware: a check that can shorten the queue and that holds a concurrency limit's
+    /// slot. `report` gets the key's limits, the index of the one that governs, and the decision.
+    /// It runs under a lock, so it must be quick and leave this limiter alone.
+    #[doc(hidden)]
+    #[inline]
+    pub fn admit<K: Hash + ?Sized, T>(
+        &self,
+        key: &K,
+        max_wait: Duration,
+        report: impl FnOnce(&[Limit], usize, Decision) -> T,
+    ) -> (T, Option<Permit>) {
+        let key = self.0.hasher.digest(key);
+        let ask = Ask { patience: Patience::QueueUpTo(micros(max_wait)), ..Ask::charge(1) };
+        let now = self.prepare(key);
+        let Locked { extra: terms, shard } = &mut *self.lock(key);
+        let now = shard.advance_to(now);
+        if let Some(limits @ [limit]) = terms.plain() {
+            return (report(limits, 0, shard.decide(account(key, limit), ask)), None);
+        }
+        terms.serve(key, now, shard, &mut Wakers::default(), |desk| {
+            let judged = desk.admit(ask);
+            let report = report(desk.limits, judged.governing, judged.decision);
+            let slot = judged.charge.filter(|charge| charge.holds_slot());
+            (report, slot.map(|charge| Permit::holding(Target::keyed(self, key), charge)))
+        })
+    }
+
+    /// The limits of each key that has none of its own.
     pub fn limits(&self) -> Limits {
-        self.0.table.lock(0).extra.clone()
+        self.0.table.lock(0).extra.limits().clone()
+    }
+
+    /// Changes the limits of each key that has none of its own, as [`Limiter::set_limits`] does.
+    ///
+    /// [`Limiter::set_limits`]: crate::Limiter::set_limits
+    pub fn set_limits(&self, limits: impl IntoLimits) -> Result<(), LimitError> {
+        let limits = limits.into_limits()?;
+        let mut wakers = Wakers::default();
+        let _changing = self.0.changing.lock();
+        for mut locked in self.0.table.each_shard() {
+            let Locked { extra: terms, shard } = &mut *locked;
+            let now = shard.advance_to(self.0.clock.now());
+            terms.set_limits(limits.clone(), now, shard, &mut wakers);
+        }
+        Ok(())
+    }
+
+    /// The limits of `key`: its own, or else everyone's.
+    pub fn limits_for<K: Hash + ?Sized>(&self, key: &K) -> Limits {
+        self.serve(self.0.hasher.digest(key), |desk| desk.limits.clone())
+    }
+
+    /// Gives `key` limits of its own, keeping what it has used.
+    ///
+    /// They stay until [cleared](Self::clear_limits_for), and are not counted in
+    /// [`max_memory`](KeyedLimiterBuilder::max_memory).
+    ///
+    /// ```
+    /// let limiter = penstock::KeyedLimiter::new("10/min")?;
+    /// assert_eq!(limiter.check_n("alice", 10).remaining(), 0);
+    /// limiter.set_limits_for("alice", "100/min")?;
+    /// assert_eq!(limiter.peek("alice").remaining(), 90);
+    /// # Ok::<(), penstock::LimitError>(())
+    /// ```
+    pub fn set_limits_for<K: Hash + ?Sized>(
+        &self,
+        key: &K,
+        limits: impl IntoLimits,
+    ) -> Result<(), LimitError> {
+        self.set_own_limits(self.0.hasher.digest(key), Some(limits.into_limits()?));
+        Ok(())
+    }
+
+    /// Puts `key` back on everyone's limits, keeping what it has used.
+    pub fn clear_limits_for<K: Hash + ?Sized>(&self, key: &K) {
+        self.set_own_limits(self.0.hasher.digest(key), None);
+    }
+
+    /// Forgets what `key` has used. Slots stay held until their permits are dropped.
+    pub fn reset<K: Hash + ?Sized>(&self, key: &K) {
+        self.serve(self.0.hasher.digest(key), |desk| desk.reset());
     }
 
     /// What it holds, and what it has had to give up.
@@ -153,30 +270,96 @@ impl KeyedLimiter {
         self.0.table.stats()
     }
 
+    /// The clock that it reads.
+    pub fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
     #[inline(always)]
     fn decide(&self, key: Digest, ask: Ask) -> Decision {
-        self.0.table.prefetch(key);
-        let now = self.0.clock.now();
-        self.0.table.tidy(now);
-        self.decide_at(key, now, ask)
+        self.decide_at(key, self.prepare(key), ask)
     }
 
     #[inline(always)]
     fn decide_at(&self, key: Digest, now: Now, ask: Ask) -> Decision {
-        let Locked { extra: limits, shard } = &mut *self.0.table.lock(self.0.table.shard_of(key));
-        shard.advance_to(now);
-        match &**limits {
-            [limit] => shard.decide(Account { key, scope: 0, limit }, ask),
-            limits => decide_several(shard, key, limits, ask.detached()),
+        let Locked { extra: terms, shard } = &mut *self.lock(key);
+        let now = shard.advance_to(now);
+        match terms.plain() {
+            Some(limits) => decide_plain(shard, key, limits, ask),
+            None => terms.check(key, now, shard, ask.detached()),
         }
+    }
+
+    /// Decides, unless the shard has more to consider than its limits.
+    #[inline(always)]
+    pub(super) fn decide_if_plain(&self, key: Digest, ask: Ask) -> Option<Decision> {
+        let now = self.prepare(key);
+        let Locked { extra: terms, shard } = &mut *self.lock(key);
+        shard.advance_to(now);
+        Some(decide_plain(shard, key, terms.plain()?, ask))
+    }
+
+    pub(super) fn serve<R>(&self, key: Digest, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {
+        let (now, mut wakers) = (self.prepare(key), Wakers::default());
+        let Locked { extra: terms, shard } = &mut *self.lock(key);
+        terms.serve(key, shard.advance_to(now), shard, &mut wakers, work)
+    }
+
+    fn set_own_limits(&self, key: Digest, limits: Option<Limits>) {
+        let (now, mut wakers) = (self.prepare(key), Wakers::default());
+        let Locked { extra: terms, shard } = &mut *self.lock(key);
+        terms.set_own_limits(key, limits, shard.advance_to(now), shard, &mut wakers);
+    }
+
+    /// Does what precedes locking, and returns the time.
+    #[inline(always)]
+    fn prepare(&self, key: Digest) -> Now {
+        self.0.table.prefetch(key);
+        let now = self.0.clock.now();
+        self.0.table.tidy(now);
+        now
+    }
+
+    #[inline(always)]
+    fn lock(&self, key: Digest) -> Guard<'_, Locked<Terms>> {
+        self.0.table.lock(self.0.table.shard_of(key))
+    }
+}
+
+#[inline(always)]
+fn decide_plain(shard: &mut Shard, key: Digest, limits: &[Limit], ask: Ask) -> Decision {
+    match limits {
+        [limit] => shard.decide(account(key, limit), ask),
+        limits => decide_several(shard, key, limits, ask.detached()),
     }
 }
 
 #[inline(never)]
 fn decide_several(shard: &mut Shard, key: Digest, limits: &[Limit], ask: Ask) -> Decision {
-    decide_together(limits, ask, |_, limit, ask| {
-        shard.decide(Account { key, scope: 0, limit }, ask)
-    })
+    decide_together(limits, ask, |_, limit, ask| shard.decide(account(key, limit), ask))
+}
+
+#[inline(always)]
+fn account(key: Digest, limit: &Limit) -> Account<'_> {
+    Account { key, scope: 0, limit }
+}
+
+impl Usage for Shard {
+    fn decide(&mut self, key: Digest, limit: &Limit, ask: Ask) -> (Decision, Receipt) {
+        if ask.reserve {
+            self.reserve(account(key, limit), ask)
+        } else {
+            (self.decide(account(key, limit), ask), Receipt::default())
+        }
+    }
+
+    fn adjust(&mut self, key: Digest, limit: &Limit, change: Change) {
+        self.adjust(account(key, limit), change);
+    }
+
+    fn reset(&mut self, key: Digest, limit: &Limit) {
+        self.reset(account(key, limit));
+    }
 }
 
 impl fmt::Debug for KeyedLimiter {

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{SecretInput, xxh3_128_with_secret_input};
 use crate::Limit;
 
 /// 96 secretly keyed bits. Nobody can aim at a collision, and chance makes none in practice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Digest {
     /// Its low bits choose the shard and its high bits the slot.
     pub(crate) place: u64,

@@ -1,10 +1,14 @@
 //! The only module that reads the time.
 
+mod manual;
+mod sleep;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use crate::lock::Lock;
+pub use manual::ManualClock;
+pub use sleep::Sleep;
 
 /// The last moment a clock can show, in the year 2112. It leaves room for debts below 2^53.
 const LATEST: u64 = 1 << 52;
@@ -46,7 +50,7 @@ pub struct Clock(Arc<Source>);
 #[derive(Debug)]
 enum Source {
     System(System),
-    Manual(Arc<Lock<Now>>),
+    Manual(ManualClock),
 }
 
 impl Clock {
@@ -67,7 +71,7 @@ impl Clock {
     pub fn now(&self) -> Now {
         match &*self.0 {
             Source::System(system) => system.now(),
-            Source::Manual(now) => read_manual(now),
+            Source::Manual(manual) => manual.now(),
         }
     }
 }
@@ -76,11 +80,6 @@ impl Default for Clock {
     fn default() -> Self {
         Self::system()
     }
-}
-
-#[cold]
-fn read_manual(now: &Lock<Now>) -> Now {
-    *now.lock()
 }
 
 #[derive(Debug)]
@@ -147,59 +146,6 @@ fn system_micros() -> u64 {
 #[inline]
 pub(crate) fn micros(duration: Duration) -> u64 {
     u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
-}
-
-/// A clock that moves only when told to. Clones show the same time.
-///
-/// ```
-/// use penstock::{Limiter, ManualClock};
-/// use std::time::Duration;
-///
-/// let time = ManualClock::new();
-/// let limiter = Limiter::with_clock("1/min", time.clock())?;
-/// assert!(limiter.check().is_allowed());
-/// assert!(!limiter.check().is_allowed());
-/// time.advance(Duration::from_secs(60));
-/// assert!(limiter.check().is_allowed());
-/// # Ok::<(), penstock::LimitError>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<Lock<Now>>);
-
-impl ManualClock {
-    /// A clock that stands at the Unix epoch.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A clock that stands this long after the Unix epoch.
-    pub fn at(unix: Duration) -> Self {
-        let clock = Self::new();
-        clock.set(unix);
-        clock
-    }
-
-    /// The handle to give to a limiter or a store.
-    pub fn clock(&self) -> Clock {
-        Clock(Arc::new(Source::Manual(self.0.clone())))
-    }
-
-    /// Lets time pass.
-    pub fn advance(&self, by: Duration) {
-        let later = |time: u64| time.saturating_add(micros(by)).min(LATEST);
-        let mut now = self.0.lock();
-        *now = Now { steady: later(now.steady), calendar: later(now.calendar) };
-    }
-
-    /// Moves to this long after the Unix epoch. A limiter treats a move backwards as no move.
-    pub fn set(&self, unix: Duration) {
-        *self.0.lock() = Now::at(micros(unix).min(LATEST));
-    }
-
-    /// Changes the date without letting time pass, as setting the system's clock does.
-    pub fn set_calendar(&self, unix: Duration) {
-        self.0.lock().calendar = micros(unix).min(LATEST);
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,97 @@
+//! How soon a line can be served at best, so that a hopeless wait fails at once.
+
+use super::desk::Desk;
+use crate::algorithm::{Ask, Calendar, Effect, Mechanism, Patience, SUGGESTED_RETRY};
+use crate::clock::micros;
+use crate::{Decision, Limit};
+
+/// What some requests need together.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Demand {
+    pub(super) requests: u64,
+    pub(super) permits: u128,
+    /// The cost of the one who goes first.
+    pub(super) first: u64,
+}
+
+impl Demand {
+    pub(super) fn with(self, cost: u64) -> Self {
+        Self {
+            requests: self.requests + 1,
+            permits: self.permits + u128::from(cost.max(1)),
+            ..self
+        }
+    }
+
+    pub(super) fn without(self, cost: u64) -> Self {
+        Self { requests: self.requests - 1, permits: self.permits - u128::from(cost), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Forecast {
+    /// The least time until the rates have granted the whole demand.
+    pub(super) wait: u64,
+    /// Whether it also needs slots that are held. Nobody knows how long that takes.
+    pub(super) lacks_slots: bool,
+}
+
+impl Forecast {
+    /// What to tell a refused caller. Zero if there is room now.
+    pub(super) fn retry_after(&self) -> u64 {
+        self.wait.max(if self.lacks_slots { SUGGESTED_RETRY } else { 0 })
+    }
+}
+
+impl Desk<'_> {
+    pub(super) fn forecast(&mut self, demand: Demand) -> Forecast {
+        let permits = u64::try_from(demand.permits).unwrap_or(u64::MAX);
+        let mut forecast = Forecast::default();
+        for limit in self.limits.iter() {
+            let capacity = limit.capacity().max(1);
+            // A window needs this many whole refills, after it has made room for the rest and for
+            // the first in line.
+            let refills = permits.saturating_sub(1) / capacity;
+            let rest = (permits - refills * capacity).max(demand.first);
+            let wait = match &limit.mechanism {
+                Mechanism::Concurrency(_) => {
+                    forecast.lacks_slots = !self.peek(limit, demand.requests).is_allowed();
+                    0
+                }
+                Mechanism::Bucket(bucket) => {
+                    let burst = permits.min(capacity);
+                    self.time_until(limit, burst) + bucket.time_for(permits - burst).0
+                }
+                Mechanism::Sliding(window) => {
+                    let refilling = window.period().saturating_mul(refills);
+                    self.time_until(limit, rest).saturating_add(refilling)
+                }
+                Mechanism::Fixed(window) => {
+                    let windows = refills + u64::from(!self.peek(limit, rest).is_allowed());
+                    window_start(window.calendar(), self.now.calendar, windows) - self.now.calendar
+                }
+            };
+            forecast.wait = forecast.wait.max(wait);
+        }
+        forecast
+    }
+
+    fn time_until(&mut self, limit: &Limit, cost: u64) -> u64 {
+        self.peek(limit, cost).retry_after().map_or(0, micros)
+    }
+
+    fn peek(&mut self, limit: &Limit, cost: u64) -> Decision {
+        let ask = Ask { patience: Patience::Exactly(0), ..Ask::charge(cost) };
+        self.usage.decide(self.key, limit, ask.with(Effect::Peek)).0
+    }
+}
+
+/// When the window begins that is `windows` after the present one.
+fn window_start(calendar: &Calendar, now: u64, windows: u64) -> u64 {
+    let Some(between) = windows.checked_sub(1) else { return now };
+    let next = calendar.end_of(now);
+    let Some(whole) = between.checked_sub(1) else { return next };
+    // Days and months vary in length, so aim at the middle of the window before it.
+    let length = calendar.period().micros();
+    calendar.end_of(next.saturating_add(length.saturating_mul(whole)).saturating_add(length / 2))
+}

@@ -1,0 +1,40 @@
+//! Why a caller may not go ahead.
+
+use std::time::Duration;
+
+use crate::{Decision, Outcome};
+
+/// Why an [`Acquire`](crate::Acquire) or a `#[rate_limited]` function did not go ahead. Nothing was
+/// charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refused {
+    /// The limit has no room within the time that the caller would wait.
+    #[error("the rate limit is reached: retry in {retry_after:?}")]
+    Limited {
+        /// When there may be room. A concurrency limit cannot know, and suggests one second.
+        retry_after: Duration,
+    },
+    /// The limit could not grant this cost even if nobody else used it.
+    #[error("the cost is more than the rate limit ever grants at once")]
+    TooLarge,
+}
+
+impl Refused {
+    /// The refusal in `decision`. `None` if it grants.
+    pub fn of(decision: Decision) -> Option<Self> {
+        match decision.outcome() {
+            Outcome::TooLarge => Some(Self::TooLarge),
+            _ => decision.retry_after().map(|retry_after| Self::Limited { retry_after }),
+        }
+    }
+
+    /// When to try again. `None` if waiting is not known to help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Limited { retry_after } = *self { Some(retry_after) } else { None }
+    }
+
+    pub(super) fn after(micros: u64) -> Self {
+        Self::Limited { retry_after: Duration::from_micros(micros) }
+    }
+}
