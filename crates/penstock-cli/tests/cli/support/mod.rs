@@ -79,7 +79,7 @@ impl Setup {
 
     /// Serves in this process until the result is dropped.
     pub(crate) fn serve(&self, clock: Clock) -> InProcess {
-        let config = Config::load(&self.write_rules(&self.text));
+        let config = Config::load(self.write_rules(&self.text));
         InProcess::start(config.unwrap_or_else(|error| panic!("{error}")), clock)
     }
 
