@@ -31,8 +31,8 @@ pub use file::{
     Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Timeouts, TlsFiles, Token,
     json_schema,
 };
-pub use gate::{Applied, Gate, Hold, Verdict};
-pub use policy::{Assignments, Counts, Policy, Refusal, Rule};
+pub use gate::{Account, Accounts, Applied, Gate, Hold, Subject, Verdict};
+pub use policy::{AssignedTiers, Assignments, Counts, Policy, Refusal, Rule, TierMirror};
 pub use request::{
     Ask, Attributes, CheckRequest, Kind, MAX_ATTRIBUTES, MAX_BATCH, MAX_VALUE_BYTES, Name,
     RequestError, Values, Via,

@@ -3,6 +3,7 @@
 mod hold;
 mod json;
 mod round;
+mod usage;
 mod verdict;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use arc_swap::{ArcSwap, Guard};
 pub use hold::Hold;
 use penstock::store::{Client, Pending, Secret, Store};
 use round::{Purpose, Requests, Round};
+pub use usage::{Account, Accounts, Subject};
 pub use verdict::{Applied, Verdict};
 
 use crate::policy::{TierFinder, tier_digest};

@@ -1,5 +1,6 @@
 //! The rules, compiled.
 
+mod assigned;
 mod plan;
 mod refusal;
 mod rule;
@@ -7,6 +8,7 @@ mod tiers;
 
 use std::borrow::Cow;
 
+pub use assigned::{AssignedTiers, TierMirror};
 pub(crate) use plan::{Charge, Denial, Place, Plan};
 pub use refusal::Refusal;
 pub(crate) use refusal::{Translated, Wording};

@@ -158,8 +158,7 @@ impl Planner<'_, '_> {
 
     fn terms_of_tier(&self) -> Result<u32, Reason> {
         let &[tier] = self.facts.tiers() else { return Err(Reason::MixedTiers) };
-        let own = self.rule.terms_of_tier.iter().find(|(listed, _)| *listed == tier);
-        Ok(own.map_or(0, |&(_, terms)| terms))
+        Ok(self.rule.terms_in(tier))
     }
 
     /// Charges every combination of the values of the key's parts from `part` on.
@@ -179,8 +178,8 @@ impl Planner<'_, '_> {
             return self.each_key(part + 1, digest, terms);
         }
         for value in values.iter() {
-            let overridden = if part == 0 { rule.terms_of_value.get(value) } else { None };
-            self.each_key(part + 1, { *digest }.part(value), overridden.map_or(terms, |&own| own))?;
+            let overridden = if part == 0 { rule.overridden(value) } else { None };
+            self.each_key(part + 1, { *digest }.part(value), overridden.unwrap_or(terms))?;
         }
         Ok(())
     }

@@ -118,6 +118,19 @@ impl Rule {
         self.count_status.is_some() || self.limits().any(is_concurrency)
     }
 
+    /// Which of its terms a tier has.
+    #[inline]
+    pub(crate) fn terms_in(&self, tier: Tier) -> u32 {
+        let own = self.terms_of_tier.iter().find(|(listed, _)| *listed == tier);
+        own.map_or(0, |&(_, terms)| terms)
+    }
+
+    /// Which of its terms a value of the key's first part has, if it has its own.
+    #[inline]
+    pub(crate) fn overridden(&self, value: &[u8]) -> Option<u32> {
+        self.terms_of_value.get(value).copied()
+    }
+
     /// The counts so far.
     pub fn counts(&self) -> Counts {
         Counts {

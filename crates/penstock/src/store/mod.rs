@@ -17,12 +17,14 @@
 mod key;
 mod memory;
 mod pending;
+mod registry;
 
 use std::time::Duration;
 
 pub use key::{Client, Digester, Key, Scope, Secret};
 pub use memory::MemoryStore;
 pub use pending::Pending;
+pub use registry::{Answer, Assignment, Page, Registry, Revision};
 use smallvec::SmallVec;
 
 use crate::algorithm::{Ask, Effect, Patience};
