@@ -2,11 +2,15 @@
 
 mod body;
 mod connection;
+mod endpoint;
+mod openapi;
 mod reply;
 mod routes;
 mod token;
 
 pub(crate) use body::{read_body, read_json};
 pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, serve};
+pub(crate) use endpoint::{Endpoint, Endpoints};
+pub(crate) use openapi::Port;
 pub(crate) use reply::{Failure, Reply, json, json_bytes};
 pub(crate) use routes::{Call, Routes, Site};

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::Full;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A response that is whole in memory.
@@ -34,7 +35,15 @@ pub(crate) fn json_bytes(status: StatusCode, body: impl Into<Bytes>) -> Reply {
 pub(crate) struct Failure {
     status: StatusCode,
     message: String,
-    header: Option<(HeaderName, &'static str)>,
+    header: Option<Box<(HeaderName, HeaderValue)>>,
+}
+
+/// Why a request was not served.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Problem {
+    /// The HTTP status.
+    code: u16,
+    message: String,
 }
 
 impl Failure {
@@ -52,27 +61,24 @@ impl Failure {
     }
 
     /// 405, with the methods that would do, as in `"GET, PUT"`.
-    pub(crate) fn wrong_method(allowed: &'static str) -> Self {
+    pub(crate) fn wrong_method(allowed: &str) -> Self {
         let message = format_args!("this path takes {allowed}");
         Self {
-            header: Some((ALLOW, allowed)),
+            header: allowed.parse().ok().map(|allowed| Box::new((ALLOW, allowed))),
             ..Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
         }
     }
 
     pub(super) fn unauthorized(message: impl Display) -> Self {
-        let header = Some((WWW_AUTHENTICATE, "Bearer"));
+        let header = Some(Box::new((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))));
         Self { header, ..Self::new(StatusCode::UNAUTHORIZED, message) }
     }
 }
 
 impl From<Failure> for Reply {
     fn from(Failure { status, message, header }: Failure) -> Self {
-        let body = serde_json::json!({ "code": status.as_u16(), "message": message });
-        let mut reply = json_bytes(status, body.to_string());
-        if let Some((name, value)) = header {
-            reply.headers_mut().insert(name, HeaderValue::from_static(value));
-        }
+        let mut reply = json(status, &Problem { code: status.as_u16(), message });
+        reply.headers_mut().extend(header.map(|header| *header));
         reply
     }
 }

@@ -8,9 +8,11 @@ use futures_util::future::LocalBoxFuture;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use penstock_policy::Token;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::net::TcpStream;
 
-use super::{BUSY_REPLY, Failure, Reply, json_bytes, serve, token};
+use super::{BUSY_REPLY, Failure, Reply, json, serve, token};
 use crate::server::{Client, FrontEnd};
 
 /// A request on its way to a handler.
@@ -28,22 +30,22 @@ impl Call {
     pub(crate) fn authorize(&self, token: Option<&Token>) -> Result<(), Failure> {
         token::authorize(token, self.request.headers())
     }
-
-    /// The call itself if its method is `method`, and otherwise 405.
-    pub(crate) fn only(&mut self, method: &'static str) -> Result<&mut Self, Failure> {
-        if self.request.method() == method { Ok(self) } else { Err(Failure::wrong_method(method)) }
-    }
-
-    /// The 404 for a path that no route has.
-    pub(crate) fn no_route(&self) -> Failure {
-        Failure::not_found(format_args!("there is nothing at {}", self.request.uri().path()))
-    }
 }
 
 /// The paths of one listener.
 pub(crate) trait Routes: 'static {
     /// Answers any request but the health check.
     async fn route(&self, call: &mut Call) -> Result<Reply, Failure>;
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Health {
+    /// Always `ok`.
+    status: &'static str,
+}
+
+pub(super) fn health() -> Reply {
+    json(StatusCode::OK, &Health { status: "ok" })
 }
 
 /// Serves [`Routes`] and `/healthz` over HTTP.
@@ -55,7 +57,7 @@ impl<R: Routes> Site<R> {
         if matches!(*request.method(), Method::GET | Method::HEAD)
             && request.uri().path() == "/healthz"
         {
-            return json_bytes(StatusCode::OK, r#"{"status":"ok"}"#);
+            return health();
         }
         self.0.route(&mut call).await.unwrap_or_else(Reply::from)
     }

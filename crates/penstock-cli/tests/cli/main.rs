@@ -1,6 +1,7 @@
 //! The `penstock` binary, run as its users run it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod admin;
 mod api;
 mod check;
 mod command;

@@ -1,23 +1,58 @@
 //! The admin port, for operators.
 
+mod guard;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use crate::server::{App, Listener};
-use crate::web::{Call, Failure, Reply, Routes, Site};
+use guard::Guard;
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS};
 
-pub(super) fn listener(address: SocketAddr, app: &Arc<App>) -> anyhow::Result<Listener> {
-    let app = app.clone();
-    Listener::bind("admin", address, move || Site(Admin { app: app.clone() }))
+use crate::server::{App, Listener};
+use crate::web::{Call, Endpoints, Failure, Port, Reply, Routes, Site};
+
+const PORT: Port = Port {
+    name: "admin",
+    about: "For operators. `admin_token` guards it, and no web page of another origin can call it.",
+    failures: &[(403, "`Host` or `Origin` shows that a web page of another site sent this")],
+};
+
+fn endpoints() -> Endpoints<Admin> {
+    Endpoints::new(&PORT, [])
 }
 
+pub(super) fn listener(address: SocketAddr, app: &Arc<App>) -> anyhow::Result<Listener> {
+    let guard = Guard {
+        has_token: app.settings.admin_token.is_some(),
+        is_on_loopback: address.ip().to_canonical().is_loopback(),
+    };
+    let admin = Admin { app: app.clone(), guard, endpoints: Arc::new(endpoints()) };
+    Listener::bind("admin", address, move || Site(admin.clone()))
+}
+
+#[derive(Clone)]
 struct Admin {
     app: Arc<App>,
+    guard: Guard,
+    endpoints: Arc<Endpoints<Self>>,
 }
 
 impl Routes for Admin {
     async fn route(&self, call: &mut Call) -> Result<Reply, Failure> {
-        call.authorize(self.app.settings.admin_token.as_ref())?;
-        Err(call.no_route())
+        let is_open = self.endpoints.is_open(call);
+        self.guard.check(&call.request, is_open)?;
+        if !is_open {
+            call.authorize(self.app.settings.admin_token.as_ref())?;
+        }
+        let mut reply = self.endpoints.answer(self, call).await?;
+        for (name, value) in [
+            (CACHE_CONTROL, "no-store"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (X_FRAME_OPTIONS, "DENY"),
+        ] {
+            reply.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        }
+        Ok(reply)
     }
 }

@@ -3,15 +3,64 @@
 mod check;
 mod reservations;
 mod reserve;
+mod shapes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use http::Method;
 use tokio::task::JoinSet;
 
 use crate::server::{App, Listener};
-use crate::web::{Call, Failure, Reply, Routes, Site};
+use crate::web::{Call, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site};
 use reservations::Reservations;
+
+const PORT: Port = Port {
+    name: "api",
+    about: "Where programs ask for decisions. `api_token` guards it. Durations are milliseconds.",
+    failures: &[],
+};
+
+fn endpoints() -> Endpoints<Api> {
+    let deciding = |endpoint: Endpoint<Api>| {
+        endpoint
+            .takes::<shapes::Check>()
+            .answers::<shapes::Verdict>(200, "Granted, at once or after `waitMs`")
+            .answers::<shapes::Verdict>(429, "Refused, or too large")
+            .answers::<shapes::Verdict>(503, "The store is away, under `on_failure: refuse`")
+    };
+    let endpoints = [
+        deciding(Endpoint::post("/v1/check", |api, call| {
+            Box::pin(check::one(&api.app.gate, call))
+        }))
+        .about("check", "Decide one request, and charge it"),
+        deciding(Endpoint::post("/v1/peek", |api, call| {
+            Box::pin(check::peek(&api.app.gate, call))
+        }))
+        .about("peek", "Answer as a check would, and charge nothing"),
+        Endpoint::<Api>::post("/v1/check/batch", |api, call| {
+            Box::pin(check::batch(&api.app.gate, call))
+        })
+        .about("checkBatch", "Decide many requests, each by itself")
+        .takes::<shapes::Batch>()
+        .answers::<Vec<shapes::Verdict>>(200, "The verdicts, in order"),
+        deciding(Endpoint::post("/v1/reserve", |api, call| Box::pin(reserve::reserve(api, call))))
+            .about("reserve", "Charge an estimate, to be settled later")
+            .takes::<shapes::Reservation>()
+            .answers::<shapes::Reserved>(200, "Granted, at once or after `waitMs`")
+            .answers::<serde_json::Value>(
+                503,
+                "A verdict if the store is away; a failure if too many reservations are open",
+            ),
+        Endpoint::post("/v1/settle", |api, call| Box::pin(reserve::settle(api, call)))
+            .about("settle", "Give a reservation its true cost, or cancel it")
+            .takes::<reserve::Settlement>()
+            .answers::<reserve::Settled>(200, "Settled")
+            .fails(404, "It is settled already, has expired, or is another node's")
+            .fails(503, "The store was not reached, so the estimate may stand"),
+    ];
+    Endpoints::new(&PORT, endpoints)
+}
 
 pub(super) fn listener(
     address: SocketAddr,
@@ -20,29 +69,26 @@ pub(super) fn listener(
 ) -> anyhow::Result<Listener> {
     let reservations = Arc::new(Reservations::new(app.clock.clone(), reservations::MAX_OPEN));
     housekeeping.spawn(reservations.clone().expire_for_ever());
-    let api = Api { app: app.clone(), reservations };
+    let api = Api { app: app.clone(), endpoints: Arc::new(endpoints()), reservations };
     Listener::bind("api", address, move || Site(api.clone()))
 }
 
 #[derive(Clone)]
 struct Api {
     app: Arc<App>,
+    endpoints: Arc<Endpoints<Self>>,
     reservations: Arc<Reservations>,
 }
 
 impl Routes for Api {
     // The future of this function is as large as its largest arm and is moved for every request,
-    // so all but the hottest handlers are boxed.
+    // so only the hottest handlers are called here, ahead of the table.
     async fn route(&self, call: &mut Call) -> Result<Reply, Failure> {
         let App { settings, gate, .. } = &*self.app;
         call.authorize(settings.api_token.as_ref())?;
         match call.request.uri().path() {
-            "/v1/check" => check::one(gate, call.only("POST")?).await,
-            "/v1/check/batch" => Box::pin(check::batch(gate, call.only("POST")?)).await,
-            "/v1/peek" => Box::pin(check::peek(gate, call.only("POST")?)).await,
-            "/v1/reserve" => Box::pin(reserve::reserve(self, call.only("POST")?)).await,
-            "/v1/settle" => Box::pin(reserve::settle(self, call.only("POST")?)).await,
-            _ => Err(call.no_route()),
+            "/v1/check" if call.request.method() == Method::POST => check::one(gate, call).await,
+            _ => Box::pin(self.endpoints.answer(self, call)).await,
         }
     }
 }

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use http::StatusCode;
 use penstock_policy::{CheckRequest, Via};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::reservations::MAX_OPEN;
 use super::{Api, check};
 use crate::web::{Call, Failure, Reply, json, read_body, read_json};
 
 const DEFAULT_TTL_MS: u64 = 10 * 60 * 1000;
-const MAX_TTL_MS: u64 = 24 * 60 * 60 * 1000;
+pub(super) const MAX_TTL_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub(super) async fn reserve(api: &Api, call: &mut Call) -> Result<Reply, Failure> {
     let body = read_body(call).await?;
@@ -58,16 +59,25 @@ fn secret() -> Result<u128, Failure> {
     Ok(u128::from_le_bytes(bytes))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settlement {
+pub(super) struct Settlement {
+    /// The id from /v1/reserve.
     reservation: String,
     /// The true cost. Without it the estimate stands.
     cost: Option<u64>,
     /// How the work ended, for rules with `count_status`.
+    #[schemars(range(min = 100, max = 599))]
     status: Option<u16>,
+    /// Refunds all of it. It cannot go with `cost` or `status`.
     #[serde(default)]
     cancel: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Settled {
+    /// Always true.
+    settled: bool,
 }
 
 pub(super) async fn settle(api: &Api, call: &mut Call) -> Result<Reply, Failure> {
@@ -95,5 +105,5 @@ pub(super) async fn settle(api: &Api, call: &mut Call) -> Result<Reply, Failure>
         };
         adjusted.map_err(|error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     }
-    Ok(json(StatusCode::OK, &serde_json::json!({ "settled": true })))
+    Ok(json(StatusCode::OK, &Settled { settled: true }))
 }

@@ -1,0 +1,84 @@
+//! Keeps web pages in the operator's browser away from the admin port.
+//!
+//! A page on another site can send a request here, which shows in `Origin` or `Sec-Fetch-Site`. Or
+//! it can point its own name at this address, and then only `Host` gives it away.
+
+use std::net::IpAddr;
+
+use http::header::{HOST, ORIGIN};
+use http::uri::Authority;
+use http::{HeaderName, Method, Request, StatusCode};
+
+use crate::web::Failure;
+
+const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const SEC_FETCH_DEST: HeaderName = HeaderName::from_static("sec-fetch-dest");
+
+#[derive(Clone, Copy)]
+pub(super) struct Guard {
+    /// A page under a borrowed name has no token, so with one any name will do.
+    pub(super) has_token: bool,
+    pub(super) is_on_loopback: bool,
+}
+
+impl Guard {
+    /// `is_page` is whether the request is for something that a link may lead to.
+    pub(super) fn check<B>(self, request: &Request<B>, is_page: bool) -> Result<(), Failure> {
+        let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+        let host = request.uri().authority().map(Authority::as_str).or(header(HOST));
+
+        // Prometheus finds a port that is open to the network by its name.
+        let is_scrape = !self.is_on_loopback && request.uri().path() == "/metrics";
+        if !self.has_token && !is_scrape && !host.is_none_or(cannot_be_borrowed) {
+            return Err(forbidden(
+                "`Host` must be an IP address or localhost; to use a name, set `admin_token`",
+            ));
+        }
+
+        let is_own = match header(SEC_FETCH_SITE) {
+            // The browser's own word holds behind a proxy that rewrites `Host`, too.
+            Some("same-origin") => true,
+            Some("none") | None => header(ORIGIN).is_none_or(|origin| is_origin_of(origin, host)),
+            Some(_) => {
+                is_page
+                    && request.method() == Method::GET
+                    && header(SEC_FETCH_DEST) == Some("document")
+            }
+        };
+        is_own
+            .then_some(())
+            .ok_or_else(|| forbidden("a page of another `Origin` may not call this"))
+    }
+}
+
+fn cannot_be_borrowed(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_start_matches('[').trim_end_matches([']', '.']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+    })
+}
+
+fn is_origin_of(origin: &str, host: Option<&str>) -> bool {
+    let origin = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
+    origin.zip(host).is_some_and(|(origin, host)| origin.eq_ignore_ascii_case(host))
+}
+
+fn forbidden(why: &str) -> Failure {
+    Failure::new(StatusCode::FORBIDDEN, why)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_port_on_the_network_is_scraped_by_name_but_not_steered() {
+        let passes = |is_on_loopback, path| {
+            let request = Request::get(path).header(HOST, "penstock.prod.svc:8082").body(());
+            Guard { has_token: false, is_on_loopback }.check(&request.unwrap(), false).is_ok()
+        };
+        assert!(passes(false, "/metrics"));
+        assert!(!passes(false, "/v1/rules"));
+        assert!(!passes(true, "/metrics"));
+    }
+}

@@ -1,0 +1,49 @@
+//! The descriptions of the api and admin ports.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::{AMPLE, Setup};
+
+fn fields(object: &Value) -> BTreeSet<&str> {
+    object.as_object().unwrap().keys().map(String::as_str).collect()
+}
+
+#[test]
+fn every_operation_is_named_is_routed_and_answers_as_described() {
+    let server = Setup::new(AMPLE).start();
+    for port in ["api", "admin"] {
+        let description = server.connect(port).get("/openapi.json").json();
+        let mut ids = BTreeSet::new();
+        for (path, methods) in description["paths"].as_object().unwrap() {
+            for (method, operation) in methods.as_object().unwrap() {
+                let id = operation["operationId"].as_str().unwrap();
+                assert!(!id.is_empty() && ids.insert(id), "{method} {path} needs its own id");
+                let target = path.replace(['{', '}'], "");
+                let reply = server.connect(port).request(&method.to_uppercase(), &target, &[], "");
+                let is_described = operation["responses"][reply.status().to_string()].is_object();
+                assert!(is_described, "{method} {path} answered {}", reply.line);
+                assert!(!reply.text().contains("there is nothing at"), "{method} {path}");
+            }
+        }
+        for reference in description.to_string().split(r##""$ref":"#"##).skip(1) {
+            let pointer = reference.split('"').next().unwrap();
+            assert!(description.pointer(pointer).is_some(), "{pointer} is missing");
+        }
+    }
+}
+
+#[test]
+fn the_schema_of_a_verdict_has_the_fields_that_are_written() {
+    let server = Setup::new("rules: [{ name: trial, limit: 1/min, shadow: true }]").start();
+    let mut api = server.connect("api");
+    let schemas = &api.get("/openapi.json").json()["components"]["schemas"];
+    api.post("/v1/check", json!({ "attributes": {} }));
+    let reserved = api.post("/v1/reserve", json!({ "attributes": {} })).json();
+
+    let mut written = fields(&reserved);
+    written.insert("reason");
+    assert_eq!(written, fields(&schemas["Reserved"]["properties"]));
+    assert_eq!(fields(&reserved["limits"][0]), fields(&schemas["AppliedLimit"]["properties"]));
+}
