@@ -66,6 +66,14 @@ impl Clock {
         Self(Arc::new(Source::System(System::after(stopped))))
     }
 
+    /// [`Self::resume`] for a clock that may be manual, and then stays as it is.
+    pub fn continuing(&self, stopped: Now) -> Self {
+        match &*self.0 {
+            Source::System(_) => Self::resume(stopped),
+            _ => self.clone(),
+        }
+    }
+
     /// Reads the clock.
     #[inline(always)]
     pub fn now(&self) -> Now {

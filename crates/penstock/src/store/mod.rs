@@ -29,6 +29,7 @@ use smallvec::SmallVec;
 
 use crate::algorithm::{Ask, Effect, Patience};
 pub use crate::algorithm::{Change, Receipt};
+pub use crate::table::{Layout, Usage};
 use crate::{Decision, Limit};
 
 /// Keeps usage and decides on it.

@@ -6,6 +6,8 @@
 //!
 //! All state is behind locks. The atomics here are counters and hints, and nothing is ordered by them.
 
+mod changes;
+mod copies;
 mod digest;
 mod prefetch;
 mod room;
@@ -16,6 +18,8 @@ mod slots;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use changes::{Changes, distinct};
+pub use copies::{Layout, Usage};
 pub(crate) use digest::{Digest, KeyHasher, random_bytes};
 pub(crate) use shard::{Account, Shard};
 

@@ -101,10 +101,15 @@ impl Shard {
 
     /// Fits the slots to the keys, less those that are long idle.
     fn resize(&mut self) {
+        let kept = self.slots.iter().filter(|slot| !slot.is_idle(self.now, GRACE)).count();
+        self.resize_to(capacity_for(kept));
+    }
+
+    /// Moves the keys that are not long idle to `capacity` slots, which must be more.
+    pub(super) fn resize_to(&mut self, capacity: usize) {
         let (now, before) = (self.now, self.slots.capacity());
         let keep = |slot: &Slot| !slot.is_idle(now, GRACE);
         let freed: usize = self.slots.iter().filter(|slot| !keep(slot)).map(Slot::heap_bytes).sum();
-        let capacity = capacity_for(self.slots.iter().filter(|slot| keep(slot)).count());
         self.slots.rebuild(capacity, keep);
         self.count_heap(-(freed as isize));
         self.shared.count_bytes((capacity as isize - before as isize) * size_of::<Slot>() as isize);

@@ -8,7 +8,7 @@ use crate::{Count, Decision};
 ///
 /// `full` is the usage at which the key is exhausted: the count of a window, and for a bucket the
 /// time until it has refilled. It ranks keys for eviction, when their limits are not at hand.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[repr(u8, align(32))]
 pub(super) enum Slot {
     #[default]
@@ -142,6 +142,16 @@ impl Slot {
             | Self::Log { key, .. }
             | Self::Held { key, .. }
             | Self::Large { key, .. } => Some(Digest { place: key.place, check: key.check }),
+        }
+    }
+
+    pub(super) fn full(&self) -> Rough {
+        match *self {
+            Self::Vacant | Self::Held { .. } => Rough::default(),
+            Self::Bucket { full, .. }
+            | Self::Window { full, .. }
+            | Self::Log { full, .. }
+            | Self::Large { full, .. } => full,
         }
     }
 

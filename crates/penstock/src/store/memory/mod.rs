@@ -1,16 +1,21 @@
 //! The store that lives in this process.
 
+mod saving;
+
 use smallvec::SmallVec;
 
 use super::{Adjustment, Claim, Key, Mode, Pending, Request, Secret, Store, StoreError};
 use crate::algorithm::{Now, all_or_nothing};
-use crate::table::{Account, BATCH, Shard, Table};
+use crate::table::{Account, BATCH, Changes, Locked, Table};
 use crate::{Algorithm, Clock, Limit, TableStats};
+
+/// A shard, and what has changed in it if that is being noted.
+type Part = Locked<Option<Box<Changes>>>;
 
 /// Keeps usage in a key table. Every answer is ready at once.
 #[derive(Debug)]
 pub struct MemoryStore {
-    table: Table<()>,
+    table: Table<Option<Box<Changes>>>,
     clock: Clock,
     secret: Secret,
 }
@@ -23,7 +28,7 @@ impl MemoryStore {
 
     /// An empty store whose clients are digested with `secret`.
     pub fn with_secret(clock: Clock, max_memory: usize, secret: Secret) -> Self {
-        Self { table: Table::new(max_memory, || ()), clock, secret }
+        Self { table: Table::new(max_memory, || None), clock, secret }
     }
 
     /// The clock that it reads.
@@ -48,23 +53,34 @@ impl MemoryStore {
         all_or_nothing(request.claims.len(), request.ask(1).effect, |index, effect| {
             let ask = request.ask(request.claims[index].cost).with(effect);
             let claim = &mut request.claims[index];
-            let shard =
-                &mut locked[indexes.partition_point(|&index| index < shard_of(claim))].shard;
+            let part = &mut *locked[indexes.partition_point(|&index| index < shard_of(claim))];
+            let account = account(claim.key, claim.limit);
             if request.mode == Mode::Reserve || claim.limit.algorithm() == Algorithm::Concurrency {
-                (claim.decision, claim.receipt) =
-                    shard.reserve(account(claim.key, claim.limit), ask);
+                (claim.decision, claim.receipt) = part.shard.reserve(account, ask);
             } else {
-                claim.decision = shard.decide(account(claim.key, claim.limit), ask);
+                claim.decision = part.shard.decide(account, ask);
+            }
+            if ask.spends() && claim.decision.is_allowed() {
+                note_change(part, account);
             }
             claim.decision
         });
     }
 
-    fn with_shard(&self, key: Key, change: impl FnOnce(&mut Shard)) {
+    fn with_part(&self, key: Key, change: impl FnOnce(&mut Part)) {
         let now = self.clock.now();
-        let shard = &mut self.table.lock(self.table.shard_of(key.digest())).shard;
-        shard.advance_to(now);
-        change(shard);
+        let part = &mut *self.table.lock(self.table.shard_of(key.digest()));
+        part.shard.advance_to(now);
+        change(part);
+    }
+}
+
+#[inline]
+fn note_change(part: &mut Part, Account { key, limit, .. }: Account<'_>) {
+    if let Some(changes) = &mut part.extra
+        && limit.algorithm() != Algorithm::Concurrency
+    {
+        changes.note(key.of(limit), part.shard.len());
     }
 }
 
@@ -98,14 +114,20 @@ impl Store for MemoryStore {
 
     fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>> {
         for &Adjustment { key, limit, change, .. } in adjustments {
-            self.with_shard(key, |shard| shard.adjust(account(key, limit), change));
+            self.with_part(key, |part| {
+                part.shard.adjust(account(key, limit), change);
+                note_change(part, account(key, limit));
+            });
         }
         Pending::ready(Ok(()))
     }
 
     fn reset(&self, key: Key, limits: &[Limit]) -> Pending<'static, Result<(), StoreError>> {
-        self.with_shard(key, |shard| {
-            limits.iter().for_each(|limit| shard.reset(account(key, limit)))
+        self.with_part(key, |part| {
+            for limit in limits {
+                part.shard.reset(account(key, limit));
+                note_change(part, account(key, limit));
+            }
         });
         Pending::ready(Ok(()))
     }

@@ -1,0 +1,36 @@
+//! Penstock's in-memory store, kept on disk.
+//!
+//! Decisions never wait for the disk. A thread saves what has changed twice a second, and the rest
+//! when the store is closed or dropped.
+//!
+//! ```
+//! use penstock::store::{Claim, Key, Request, Scope, Store};
+//! use penstock::{Clock, IntoLimits};
+//! use penstock_embedded::EmbeddedStore;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let limits = "100/h".into_limits()?;
+//! for remaining in [99, 98] {
+//!     let store = EmbeddedStore::open(&folder, &Clock::system(), 64 << 20)?;
+//!     let client = store.secret().digest().part(b"alice").finish();
+//!     let key = Key { client, scope: Scope::named("api") };
+//!
+//!     let mut requests = [Request::new([Claim::new(key, &limits[0], 1)])];
+//!     store.decide_now(&mut requests);
+//!     assert_eq!(requests[0].claims[0].decision.remaining(), remaining);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Database`] lets other data live in the same file.
+
+mod database;
+mod error;
+mod file;
+mod store;
+mod usage;
+
+pub use database::Database;
+pub use error::Error;
+pub use redb;
+pub use store::EmbeddedStore;

@@ -1,0 +1,91 @@
+//! The store: it decides in memory, and owns the file and the thread that saves to it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use penstock::store::{Adjustment, Key, MemoryStore, Pending, Request, Secret, Store, StoreError};
+use penstock::{Clock, Limit, TableStats};
+
+use crate::usage::{Journal, Saver};
+use crate::{Database, Error};
+
+/// Keeps usage in memory and a copy on disk. Every answer is ready at once.
+#[derive(Debug)]
+pub struct EmbeddedStore {
+    memory: Arc<MemoryStore>,
+    database: Database,
+    saver: Option<Saver>,
+}
+
+impl EmbeddedStore {
+    /// Opens the store in `folder`, or creates both. The time since it last ran counts as passed.
+    pub fn open(folder: impl AsRef<Path>, clock: &Clock, max_memory: usize) -> Result<Self, Error> {
+        let database = Database::open(folder.as_ref())?;
+        let journal = Journal::load(database.clone(), clock, max_memory)?;
+        let memory = journal.memory().clone();
+        let saver = Saver::start(journal).map_err(|error| Error::at(folder.as_ref(), error))?;
+        Ok(Self { memory, database, saver: Some(saver) })
+    }
+
+    /// A store with no file. Its usage and its [`Database`] last only as long as it does.
+    pub fn in_memory(clock: &Clock, max_memory: usize) -> Result<Self, Error> {
+        let memory = Arc::new(MemoryStore::new(clock.clone(), max_memory));
+        Ok(Self { memory, database: Database::in_memory()?, saver: None })
+    }
+
+    /// Where to keep other data beside the usage.
+    pub fn database(&self) -> Database {
+        self.database.clone()
+    }
+
+    /// What it holds in memory, and what it has had to give up.
+    pub fn stats(&self) -> TableStats {
+        self.memory.stats()
+    }
+
+    /// Why the last save failed, if it did. Decisions are as exact as ever meanwhile.
+    pub fn problem(&self) -> Option<String> {
+        self.saver.as_ref()?.problem()
+    }
+
+    /// Saves now, and blocks until all usage so far is on the disk.
+    pub fn save(&self) -> Result<(), Error> {
+        self.saver.as_ref().map_or(Ok(()), Saver::save)
+    }
+
+    /// Saves for the last time and frees the folder. Dropping does the same, but can only log.
+    pub fn close(&self) -> Result<(), Error> {
+        let saved = self.saver.as_ref().map_or(Ok(()), Saver::finish);
+        saved.and(self.database.close())
+    }
+}
+
+impl Drop for EmbeddedStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!("the latest usage was not saved: {error}");
+        }
+    }
+}
+
+impl Store for EmbeddedStore {
+    fn secret(&self) -> Secret {
+        self.memory.secret()
+    }
+
+    fn decide<'a>(&'a self, requests: &'a mut [Request<'_>]) -> Pending<'a, ()> {
+        self.memory.decide(requests)
+    }
+
+    fn decide_now(&self, requests: &mut [Request<'_>]) -> bool {
+        self.memory.decide_now(requests)
+    }
+
+    fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>> {
+        self.memory.adjust(adjustments)
+    }
+
+    fn reset(&self, key: Key, limits: &[Limit]) -> Pending<'static, Result<(), StoreError>> {
+        self.memory.reset(key, limits)
+    }
+}

@@ -1,0 +1,111 @@
+//! Copying states out of the table, and back into a new one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::slot::{Rough, Slot};
+use super::{Digest, Shard, Table};
+use crate::algorithm::State;
+
+/// What one key has used of one limit, as a store hands it out and takes it back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// The digest of the client, the rule and the limit.
+    pub key: [u8; 12],
+    /// Roughly the usage at which the key is exhausted. It ranks keys for eviction.
+    pub rank: u16,
+    /// [`State::Unused`] if there is nothing to remember. It is never [`State::Held`].
+    pub state: State,
+}
+
+/// How a store's memory is divided. A store that is laid out the same has room for the same keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    /// The most bytes that the store may take.
+    pub max_memory: u64,
+    /// The slots in each of its parts.
+    pub slots: Vec<u64>,
+}
+
+impl Usage {
+    pub(crate) fn digest(&self) -> Digest {
+        let [place @ .., a, b, c, d] = self.key;
+        Digest { place: u64::from_le_bytes(place), check: u32::from_le_bytes([a, b, c, d]) }
+    }
+}
+
+impl Shard {
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The keys whose usage is worth keeping.
+    pub(crate) fn lasting_keys(&self) -> Vec<Digest> {
+        let mut keys = Vec::with_capacity(self.len());
+        keys.extend(self.slots.iter().filter(|slot| self.lasts(slot)).filter_map(Slot::key));
+        keys
+    }
+
+    pub(crate) fn usage(&self, digest: Digest) -> Usage {
+        let mut key = [0; 12];
+        key[..8].copy_from_slice(&digest.place.to_le_bytes());
+        key[8..].copy_from_slice(&digest.check.to_le_bytes());
+        let slot = self.slots.find(digest).map(|index| &self.slots[index]);
+        match slot.filter(|slot| self.lasts(slot)) {
+            Some(slot) => Usage { key, rank: slot.full().0, state: slot.clone().unpack().0 },
+            None => Usage { key, rank: 0, state: State::Unused },
+        }
+    }
+
+    /// Replaces what is known of a key. False if there is no room for it.
+    pub(crate) fn restore(&mut self, usage: Usage) -> bool {
+        let key = usage.digest();
+        if let Some(index) = self.slots.find(key) {
+            self.remove(index);
+        }
+        let slot = Slot::new(key, usage.state, Rough(usage.rank), None);
+        if !self.lasts(&slot) {
+            return true;
+        }
+        let has_room = self.make_room(key, true);
+        if has_room {
+            self.count_heap(slot.heap_bytes() as isize);
+            self.slots.insert(slot);
+            self.fit_after_growth(key);
+        }
+        has_room
+    }
+
+    /// Slots in flight end with the process that holds them.
+    fn lasts(&self, slot: &Slot) -> bool {
+        !matches!(slot, Slot::Held { .. }) && !slot.is_idle(self.now, 0)
+    }
+}
+
+impl<E> Table<E> {
+    pub(crate) fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        let slots = self.hints.iter().map(|hint| hint.capacity.load(Relaxed) as u64).collect();
+        Layout { max_memory: self.shared.max_memory as u64, slots }
+    }
+
+    /// Gives each empty shard its slots at once. Otherwise those that are filled first would take
+    /// the memory that the others need.
+    pub(crate) fn lay_out(&self, layout: &Layout) {
+        let total = layout.slots.iter().fold(0_u64, |sum, &slots| sum.saturating_add(slots));
+        let needed = layout.max_memory.max(total.saturating_mul(size_of::<Slot>() as u64));
+        let scale = (self.shared.max_memory as f64 / needed as f64).min(1.0);
+        for (index, mut locked) in self.each_shard().enumerate() {
+            let slots = match layout.slots.len() == self.shards.len() {
+                true => layout.slots[index],
+                false => total / self.shards.len() as u64,
+            };
+            let slots = (slots as f64 * scale) as usize;
+            if locked.shard.len() == 0 && slots >= 8 {
+                locked.shard.resize_to(slots);
+            }
+        }
+    }
+}
