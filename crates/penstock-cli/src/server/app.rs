@@ -1,10 +1,9 @@
 //! What all front ends and workers share.
 
-use std::sync::Arc;
-
 use penstock::Clock;
-use penstock::store::Store;
 use penstock_policy::{Config, Gate, Settings};
+
+use super::Backend;
 
 /// The state of one server.
 pub(crate) struct App {
@@ -12,11 +11,13 @@ pub(crate) struct App {
     pub(crate) settings: Settings,
     /// The rules in force and the store. Every decision goes through it.
     pub(crate) gate: Gate,
+    pub(crate) backend: Backend,
     pub(crate) clock: Clock,
 }
 
 impl App {
-    pub(super) fn new(config: Config, store: Arc<dyn Store>, clock: Clock) -> Self {
-        Self { settings: config.settings, gate: Gate::new(config.policy, store), clock }
+    pub(super) fn new(config: Config, backend: Backend, clock: Clock) -> Self {
+        let gate = Gate::new(config.policy, backend.store());
+        Self { settings: config.settings, gate, backend, clock }
     }
 }

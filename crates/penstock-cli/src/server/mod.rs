@@ -18,12 +18,14 @@ use tokio::task::JoinSet;
 
 pub(crate) use app::App;
 pub(crate) use listener::{Client, FrontEnd, Listener};
+pub(crate) use store::Backend;
 use workers::Workers;
 
 use crate::front_ends;
 
 /// Penstock, serving. Dropping it starts the same drain as [`Server::stop`], without waiting.
 pub struct Server {
+    app: Arc<App>,
     workers: Workers,
     housekeeping: JoinSet<()>,
 }
@@ -34,15 +36,15 @@ impl Server {
         for warning in config.warnings() {
             tracing::warn!("{warning}");
         }
-        let store = store::open(&config.settings.store, clock.clone()).await?;
-        let app = Arc::new(App::new(config, store, clock));
+        let backend = Backend::open(&config.settings.store, &clock).await?;
+        let app = Arc::new(App::new(config, backend, clock));
         let mut housekeeping = JoinSet::new();
         let listeners = front_ends::listeners(&app, &mut housekeeping)?;
         for Listener { name, address, .. } in &listeners {
             tracing::info!("{name} listening on {address}");
         }
         let workers = Workers::start(listeners, &app.settings).context("cannot start workers")?;
-        Ok(Self { workers, housekeeping })
+        Ok(Self { app, workers, housekeeping })
     }
 
     /// Stops accepting, and lets the requests under way finish. It waits for them no longer than
@@ -53,6 +55,6 @@ impl Server {
             () = hurry => {}
         }
         self.housekeeping.shutdown().await;
-        Ok(())
+        self.app.backend.close().await.context("the latest usage was not saved")
     }
 }

@@ -9,4 +9,5 @@ mod connections;
 mod gateway;
 mod replay;
 mod serve;
+mod storage;
 mod support;

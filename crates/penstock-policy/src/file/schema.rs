@@ -84,7 +84,7 @@ pub(super) const TIMEOUTS: &[Field] = &[
 #[rustfmt::skip]
 pub(super) const STORE: &[Field] = &[
     field("url", Text, "A Redis or Valkey to share usage through. Default: the embedded store."),
-    field("data_dir", Text, "Where the embedded store keeps its file. Default: penstock-data."),
+    field("data_dir", Text, "Where the embedded store keeps its file, or none. Default: penstock-data."),
     field("max_memory", Scalar, "The most memory for usage. Default: 1GiB."),
     field("prefix", Scalar, "What every Redis key begins with. Default: penstock."),
     field("timeout", Text, "The longest that a decision waits for Redis. Default: 100ms."),

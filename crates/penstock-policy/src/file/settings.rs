@@ -68,8 +68,8 @@ pub struct Listen {
 pub struct StoreSettings {
     /// A Redis to use in place of the embedded store. It may hold a password.
     pub url: Option<String>,
-    /// Where the embedded store keeps its file.
-    pub data_dir: PathBuf,
+    /// Where the embedded store keeps its file. `None` keeps everything in memory alone.
+    pub data_dir: Option<PathBuf>,
     /// The most bytes of memory for usage.
     pub max_memory: usize,
     /// What every Redis key begins with.
@@ -224,7 +224,9 @@ impl StoreSettings {
         ];
         Ok(Self {
             url: fields.read("url", store_url)?,
-            data_dir: fields.read("data_dir", Node::label)?.map_or(usual.data_dir, PathBuf::from),
+            data_dir: fields.read("data_dir", Node::label)?.map_or(usual.data_dir, |folder| {
+                (!folder.eq_ignore_ascii_case("none")).then(|| folder.into())
+            }),
             max_memory: fields.read("max_memory", memory)?.unwrap_or(usual.max_memory),
             prefix: fields.read("prefix", Node::label)?.map_or(usual.prefix, str::to_owned),
             timeout: fields.read("timeout", timeout)?.unwrap_or(usual.timeout),
@@ -237,7 +239,7 @@ impl Default for StoreSettings {
     fn default() -> Self {
         Self {
             url: None,
-            data_dir: "penstock-data".into(),
+            data_dir: Some("penstock-data".into()),
             max_memory: 1 << 30,
             prefix: "penstock".into(),
             timeout: Duration::from_millis(100),

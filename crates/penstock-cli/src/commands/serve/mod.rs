@@ -14,11 +14,11 @@ use crate::{Server, log};
 
 #[derive(Debug, clap::Args)]
 #[command(override_usage = "penstock serve <RULES>\n       \
-    penstock serve --limit <RATE> --upstream <URL> [--listen <ADDRESS>]")]
+    penstock serve --limit <RATE> --upstream <URL> [OPTIONS]")]
 pub(super) struct Args {
     /// The rules file
     #[arg(required_unless_present_any = ["limit", "upstream"])]
-    #[arg(conflicts_with_all = ["limit", "upstream", "listen"])]
+    #[arg(conflicts_with_all = ["limit", "upstream", "listen", "data_dir"])]
     rules: Option<PathBuf>,
 
     /// In place of a rules file: the limit for each client address, such as 10/s
@@ -32,6 +32,10 @@ pub(super) struct Args {
     /// With --limit: the gateway's address. No other port is then opened [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+
+    /// With --limit: the folder in which usage is kept, or none [default: penstock-data]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<String>,
 
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "PENSTOCK_LOG", default_value = "info")]
@@ -50,6 +54,9 @@ impl Args {
         });
         if let Some(address) = self.listen {
             rules["listen"] = json!({ "gateway": address });
+        }
+        if let Some(folder) = &self.data_dir {
+            rules["store"] = json!({ "data_dir": folder });
         }
         Ok(Config::parse(&format!("{rules:#}"), "the command line")?)
     }

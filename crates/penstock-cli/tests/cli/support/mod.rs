@@ -80,7 +80,10 @@ impl Setup {
     /// Serves in this process until the result is dropped.
     pub(crate) fn serve(&self, clock: Clock) -> InProcess {
         let config = Config::load(self.write_rules(&self.text));
-        InProcess::start(config.unwrap_or_else(|error| panic!("{error}")), clock)
+        let mut config = config.unwrap_or_else(|error| panic!("{error}"));
+        let data_dir = &mut config.settings.store.data_dir;
+        *data_dir = data_dir.as_ref().map(|relative| self.folder.path().join(relative));
+        InProcess::start(config, clock)
     }
 
     /// The command that serves this setup.
