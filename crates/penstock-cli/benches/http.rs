@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 const CONNECTIONS: usize = 50;
 const KEYS: u64 = 100_000;
-const ROUNDS: usize = 9;
-const REQUESTS: u64 = 25_000;
+const ROUNDS: usize = 25;
+const REQUESTS: u64 = 10_000;
 const BATCH: u64 = 64;
 
 fn main() {
@@ -39,7 +39,7 @@ impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
     /// Connects, and sends enough for most keys to be known.
     fn warm(server: &'a Process, address: SocketAddr, requests: u64, write: W) -> Self {
         let mut load = Load::connect(address, CONNECTIONS, load::http);
-        load.run(requests * 4, &write).all(200);
+        load.run(requests * 10, &write).all(200);
         Self { server, load, write, requests }
     }
 

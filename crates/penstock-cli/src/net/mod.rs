@@ -1,6 +1,8 @@
 //! Sockets, below any protocol.
 
+mod bell;
 mod linger;
+mod socket;
 mod watchdog;
 
 use std::io;
@@ -9,7 +11,9 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 
+pub(crate) use bell::Bell;
 pub(crate) use linger::Lingering;
+pub(crate) use socket::Socket;
 pub(crate) use watchdog::{Excuse, Pulse, Watchdog};
 
 /// Sends small writes at once, and finds out when a silent peer has vanished.

@@ -16,7 +16,7 @@ use hyper_util::server::conn::auto;
 use pin_project_lite::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::net::{Excuse, Lingering, Watchdog};
+use crate::net::{Bell, Excuse, Lingering, Watchdog};
 use crate::server::Client;
 
 /// The most that is buffered in each direction, on the way to a slower peer. A head must fit in it.
@@ -57,16 +57,26 @@ pub(crate) async fn serve<F, B>(
     let stream = TokioIo::new(Lingering::new(stream));
     let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));
     let mut drain = pin!(client.drain.cancelled().fuse());
+    let bell = Bell::new();
 
-    poll_fn(|cx| {
-        if connection.as_mut().poll(cx).is_ready() {
+    poll_fn(|task| {
+        if connection.as_mut().poll(task).is_ready() {
             return Poll::Ready(());
         }
-        if drain.as_mut().poll(cx).is_ready() {
-            connection.as_mut().graceful_shutdown();
-            cx.waker().wake_by_ref();
+        // Requests wake this task far more often than the drain or the watchdog do.
+        if bell.has_rung() {
+            let cx = &mut bell.context();
+            while bell.answer(task) {
+                if drain.as_mut().poll(cx).is_ready() {
+                    connection.as_mut().graceful_shutdown();
+                    task.waker().wake_by_ref();
+                }
+                if watchdog.poll_expired(cx).is_ready() {
+                    return Poll::Ready(());
+                }
+            }
         }
-        watchdog.poll_expired(cx)
+        Poll::Pending
     })
     .await;
 }

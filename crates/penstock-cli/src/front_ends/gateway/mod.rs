@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::net::Socket;
 use crate::server::{App, Client, FrontEnd, Listener};
 use crate::web;
 use forwarding::Forwarding;
@@ -61,6 +62,7 @@ struct Gateway {
 
 impl FrontEnd for Gateway {
     fn serve(self: Rc<Self>, stream: TcpStream, client: Client) -> LocalBoxFuture<'static, ()> {
+        let stream = Socket::new(stream);
         let Some(tls) = &self.tls else {
             return Box::pin(self.serve_http(stream, Scheme::HTTP, client));
         };

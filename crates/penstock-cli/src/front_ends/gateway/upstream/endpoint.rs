@@ -20,11 +20,11 @@ use tokio_util::either::Either;
 
 use super::super::tls;
 use super::{Fault, Protocol};
-use crate::net;
+use crate::net::{self, Socket};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) type Stream = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+pub(super) type Stream = TokioIo<Either<Socket, Box<TlsStream<Socket>>>>;
 
 /// An upstream, shared by all workers.
 pub(in super::super) struct Endpoint {
@@ -96,6 +96,7 @@ impl Endpoint {
         let stream = tokio::time::timeout(self.connect_timeout, async {
             let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
             net::tune((&stream).into())?;
+            let stream = Socket::new(stream);
             let Some(Tls { name, http1, http2 }) = &self.tls else {
                 return Ok(Either::Left(stream));
             };

@@ -5,20 +5,18 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::task::AtomicWaker;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 
 use super::endpoint::Stream;
 use super::{Fault, Upload};
-use crate::net::{Pulse, Watchdog};
+use crate::net::{Bell, Pulse, Watchdog};
 use crate::web::BUFFER_BYTES;
 
 pub(super) struct Link {
@@ -26,43 +24,19 @@ pub(super) struct Link {
     /// Gone once the connection has closed.
     connection: Option<BoxFuture<'static, ()>>,
     watchdog: Watchdog,
-    bell: Arc<Bell>,
-    /// Rings the bell.
-    waker: Waker,
-}
-
-/// Remembers that the link has work to do, and wakes the task that is waiting on it, if one is.
-///
-/// The link's parts wake each other all the time. Through the bell, that schedules no task.
-struct Bell {
-    rung: AtomicBool,
-    task: AtomicWaker,
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if !self.rung.swap(true, Ordering::AcqRel) {
-            self.task.wake();
-        }
-    }
+    bell: Bell,
 }
 
 impl Link {
     pub(super) async fn open(stream: Stream, timeout: Duration) -> Result<Box<Self>, Fault> {
         let (sender, connection) =
             Builder::new().writev(false).max_buf_size(BUFFER_BYTES).handshake(stream).await?;
-        let bell = Arc::new(Bell { rung: AtomicBool::new(true), task: AtomicWaker::new() });
         Ok(Box::new(Self {
             sender,
             // Its errors also reach the response or the body, where they are reported.
             connection: Some(connection.with_upgrades().map(drop).boxed()),
             watchdog: Watchdog::new(timeout),
-            waker: bell.clone().into(),
-            bell,
+            bell: Bell::new(),
         }))
     }
 
@@ -109,16 +83,13 @@ impl Link {
         task: &mut Context<'_>,
         mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Fault>> {
-        let cx = &mut Context::from_waker(&self.waker);
+        let cx = &mut self.bell.context();
         loop {
             if let Poll::Ready(value) = wanted(cx) {
                 self.watchdog.pulse().beat();
                 return Poll::Ready(Ok(value));
             }
-            if !self.bell.rung.load(Ordering::Acquire) {
-                self.bell.task.register(task.waker());
-            }
-            if !self.bell.rung.swap(false, Ordering::AcqRel) {
+            if !self.bell.answer(task) {
                 return Poll::Pending;
             }
             self.connection.take_if(|connection| connection.poll_unpin(cx).is_ready());
