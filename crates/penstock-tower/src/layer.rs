@@ -8,13 +8,14 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, Response};
 use ipnet::IpNet;
+use penstock::{IntoLimits, KeyedLimiter, LimitError};
 use tower_layer::Layer;
 
-use crate::judge::{Judge, Ruling, WaitingRoom};
+use crate::judge::{Judge, LimitJudge, Ruling, WaitingRoom};
 use crate::reply::HeaderSet;
 use crate::request::peer;
 use crate::request::proxies::Proxies;
-use crate::{Header, RateLimit, Refusal};
+use crate::{Header, Key, RateLimit, Refusal};
 
 const DEFAULT_MAX_HELD: usize = 10_000;
 
@@ -39,6 +40,19 @@ pub(crate) struct Setup {
 type Responder = dyn Fn(&Refusal, &Parts) -> Response<Bytes> + Send + Sync;
 
 impl RateLimitLayer {
+    /// Gives each `key` these limits: text such as `"100/min"`, or whatever
+    /// [`Limit::of`](penstock::Limit::of) or [`Limit::concurrency`](penstock::Limit::concurrency)
+    /// makes.
+    pub fn new(limits: impl IntoLimits, key: Key) -> Result<Self, LimitError> {
+        Ok(Self::from_limiter(KeyedLimiter::new(limits)?, key))
+    }
+
+    /// Counts in a limiter of yours. Keep a clone of it to change its limits while it is in use, or
+    /// give it a manual clock in tests.
+    pub fn from_limiter(limiter: KeyedLimiter, key: Key) -> Self {
+        Self::judged_by(LimitJudge { limiter, key })
+    }
+
     /// Asks a gate, whose store can be any and whose rules can be swapped while it is in use.
     /// Rules see `via` as the attribute of that name; in your own service it is `Via::Layer`.
     #[cfg(feature = "policy")]
@@ -98,6 +112,17 @@ impl RateLimitLayer {
 
     /// Replaces the response to a refused request, for gRPC callers too. `Retry-After` and the
     /// [`headers`](Self::headers) are added to it.
+    ///
+    /// ```
+    /// use penstock_tower::{Key, RateLimitLayer};
+    ///
+    /// let layer = RateLimitLayer::new("10/s", Key::ip())?.on_refusal(|refusal, _request| {
+    ///     let mut response = http::Response::new(format!("{}\n", refusal.message()));
+    ///     *response.status_mut() = refusal.status();
+    ///     response
+    /// });
+    /// # Ok::<(), penstock::LimitError>(())
+    /// ```
     pub fn on_refusal<B: Into<Bytes>>(
         self,
         respond: impl Fn(&Refusal, &Parts) -> Response<B> + Send + Sync + 'static,

@@ -1,5 +1,7 @@
 //! From a request to a ruling on it.
 
+mod key;
+mod limit;
 #[cfg(feature = "policy")]
 mod rules;
 mod waiting_room;
@@ -10,6 +12,8 @@ use std::pin::Pin;
 use http::StatusCode;
 use http::request::Parts;
 
+pub use self::key::Key;
+pub(crate) use self::limit::LimitJudge;
 #[cfg(feature = "policy")]
 pub(crate) use self::rules::RulesJudge;
 pub(crate) use self::waiting_room::WaitingRoom;

@@ -1,0 +1,125 @@
+//! What the layer adds to a request, beside tower_governor.
+#![allow(clippy::unwrap_used, reason = "a broken set-up should fail the benchmark")]
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::future::ready;
+use std::hint::black_box;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::ConnectInfo;
+use http::{Request, Response};
+use penstock::Limit;
+use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
+use penstock_harness::load::scatter;
+use penstock_tower::{Header, Key, RateLimitLayer};
+use tower::{Layer, Service, service_fn};
+use tower_governor::GovernorLayer;
+use tower_governor::governor::GovernorConfigBuilder;
+
+const ROUNDS: usize = 15;
+const REQUESTS: u64 = 200_000;
+/// With a million a second, so that neither side ever refuses.
+const BURST: u32 = 1_000;
+
+fn main() {
+    for clients in [1_000, 100_000] {
+        let service = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
+        let name = format!("layer, {clients} clients, added per request");
+        if wanted(&name) {
+            let (ours, theirs) = (same_headers().layer(service), governor().layer(service));
+            side_by_side(&name, clients, service, ours, theirs, Goal::AtMost(0.5));
+        }
+    }
+
+    let name = "layer in an axum router, added per request";
+    if wanted(name) {
+        let router = || Router::new().route("/", axum::routing::get(async || ())).with_state(());
+        let ours = router().layer(same_headers()).with_state(());
+        let theirs = router().layer(governor()).with_state(());
+        side_by_side(name, 1_000, router(), ours, theirs, Goal::None);
+    }
+
+    let name = "layer with all five headers, added per request";
+    if wanted(name) {
+        let mut bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
+        let mut ours = penstock().layer(bare);
+        let [bare, ours] =
+            interleave(ROUNDS, [&mut || nanos(&mut bare, 1_000), &mut || nanos(&mut ours, 1_000)]);
+        figure(name, "ns", ours - bare, None);
+    }
+}
+
+fn penstock() -> RateLimitLayer {
+    RateLimitLayer::new(Limit::of("1000000/s").burst(BURST.into()), Key::ip()).unwrap()
+}
+
+/// The two headers that tower_governor sends.
+fn same_headers() -> RateLimitLayer {
+    penstock().headers([Header::XLimit, Header::XRemaining])
+}
+
+fn governor() -> GovernorLayer<
+    tower_governor::key_extractor::PeerIpKeyExtractor,
+    governor::middleware::StateInformationMiddleware,
+    Body,
+> {
+    let mut config = GovernorConfigBuilder::default();
+    GovernorLayer::new(
+        config.per_nanosecond(1_000).burst_size(BURST).use_headers().finish().unwrap(),
+    )
+}
+
+fn side_by_side(
+    name: &str,
+    clients: u64,
+    mut bare: impl Http,
+    mut ours: impl Http,
+    mut theirs: impl Http,
+    goal: Goal,
+) {
+    assert_eq!(ours.respond(0).headers().len(), theirs.respond(0).headers().len());
+    let [bare, ours, theirs] = interleave(
+        ROUNDS,
+        [&mut || nanos(&mut bare, clients), &mut || nanos(&mut ours, clients), &mut || {
+            nanos(&mut theirs, clients)
+        }],
+    );
+    compare(name, "ns", ours - bare, ("tower_governor", theirs - bare), goal);
+}
+
+fn nanos(service: &mut impl Http, clients: u64) -> f64 {
+    let start = Instant::now();
+    for request in 0..REQUESTS {
+        assert_eq!(black_box(service.respond(scatter(request, clients))).status(), 200);
+    }
+    start.elapsed().as_secs_f64() * 1e9 / REQUESTS as f64
+}
+
+/// A service that answers without waiting.
+trait Http {
+    type Body;
+
+    fn respond(&mut self, client: u64) -> Response<Self::Body>;
+}
+
+impl<S: Service<Request<Body>, Response = Response<B>, Error: Debug>, B> Http for S {
+    type Body = B;
+
+    #[inline(always)]
+    fn respond(&mut self, client: u64) -> Response<B> {
+        let mut request = Request::new(Body::empty());
+        let peer = SocketAddr::from((Ipv4Addr::from_bits(client as u32), 4711));
+        request.extensions_mut().insert(ConnectInfo(peer));
+        let response = pin!(self.call(black_box(request)));
+        match response.poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(response) => response.unwrap(),
+            Poll::Pending => unreachable!("nothing here waits"),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Whom a request is counted against.
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use http::HeaderName;
+use http::request::Parts;
+
+use super::Ruling;
+use super::limit::Case;
+
+/// Whom a limit in code counts a request against.
+///
+/// A request that lacks its key is counted against its address, so leaving the key out is no escape.
+#[derive(Clone)]
+pub struct Key(Arc<Extractor>);
+
+/// Asks the limiter itself, so that a key can be of any type and can borrow from the request.
+type Extractor = dyn Fn(&Case<'_>) -> Option<Ruling> + Send + Sync;
+
+impl Key {
+    /// The client's address. An IPv6 client is its /64.
+    pub fn ip() -> Self {
+        Self(Arc::new(|_| None))
+    }
+
+    /// One count for all requests.
+    pub fn global() -> Self {
+        Self::from_fn(|_| Some(()))
+    }
+
+    /// The text of a header. If it is repeated this is the first, as with [`http::HeaderMap::get`].
+    pub fn header(name: HeaderName) -> Self {
+        Self(Arc::new(move |case| {
+            let value = case.head.headers.get(&name).filter(|value| !value.is_empty())?;
+            Some(case.charge(&String::from_utf8_lossy(value.as_bytes())))
+        }))
+    }
+
+    /// Whatever `extract` finds in the request, such as the user that an earlier layer signed in.
+    ///
+    /// ```
+    /// #[derive(Clone, Copy, Hash)]
+    /// struct UserId(u64);
+    ///
+    /// let key = penstock_tower::Key::from_fn(|request| request.extensions.get::<UserId>().copied());
+    /// ```
+    pub fn from_fn<K: Hash>(extract: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(move |case| Some(case.charge(&extract(case.head)?))))
+    }
+
+    /// Charges the request to its key, if it has one.
+    pub(super) fn charge(&self, case: &Case<'_>) -> Option<Ruling> {
+        (self.0)(case)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Key").finish_non_exhaustive()
+    }
+}
