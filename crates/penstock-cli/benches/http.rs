@@ -1,20 +1,17 @@
 //! Server CPU per request over HTTP, with the server alone on one core.
 #![allow(clippy::unwrap_used, reason = "a broken set-up should fail the benchmark")]
 
+mod support;
+
 use std::io::Write;
-use std::net::SocketAddr;
 
 use penstock_harness::bench::{Goal, compare, interleave, wanted};
-use penstock_harness::load::{self, Load, scatter};
+use penstock_harness::load::scatter;
 use penstock_harness::nginx::Nginx;
 use penstock_harness::ports::free_address;
 use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core, pin_this_thread};
-use tempfile::TempDir;
+use support::{Contender, KEYS, REQUESTS, ROUNDS, penstock};
 
-const CONNECTIONS: usize = 50;
-const KEYS: u64 = 100_000;
-const ROUNDS: usize = 25;
-const REQUESTS: u64 = 10_000;
 const BATCH: u64 = 64;
 
 fn main() {
@@ -25,38 +22,6 @@ fn main() {
     if wanted("check") {
         check();
     }
-}
-
-/// A server and the connections that load it.
-struct Contender<'a, W> {
-    server: &'a Process,
-    load: Load,
-    write: W,
-    requests: u64,
-}
-
-impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
-    /// Connects, and sends enough for most keys to be known.
-    fn warm(server: &'a Process, address: SocketAddr, requests: u64, write: W) -> Self {
-        let mut load = Load::connect(address, CONNECTIONS, load::http);
-        load.run(requests * 10, &write).all(200);
-        Self { server, load, write, requests }
-    }
-
-    fn micros(&mut self) -> f64 {
-        self.server.cpu_micros_each(|| self.load.run(self.requests, &self.write).all(200))
-    }
-}
-
-/// Penstock with a token bucket on `key` that refuses nothing.
-fn penstock(listener: &str, key: &str, settings: &str) -> (Process, SocketAddr, TempDir) {
-    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-    let rule = format!("{{ name: bench, key: {key}, limit: 100/s, burst: 1000 }}");
-    let rules = format!("listen: {{ {listener}: '{address}' }}\nrules: [{rule}]\n{settings}");
-    std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
-    let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
-    command.args(["serve", "rules.yaml"]).current_dir(&folder);
-    (Process::serving(&mut command, address), address, folder)
 }
 
 fn gateway() {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod api;
+mod forward_auth;
 mod gateway;
 
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! What all front ends and workers share.
 
 use penstock::Clock;
-use penstock_policy::{Config, Gate, Settings};
+use penstock_policy::{Config, Gate, Settings, Via};
+use penstock_tower::RateLimitLayer;
 
 use super::Backend;
 
@@ -19,5 +20,12 @@ impl App {
     pub(super) fn new(config: Config, backend: Backend, clock: Clock) -> Self {
         let gate = Gate::new(config.policy, backend.store());
         Self { settings: config.settings, gate, backend, clock }
+    }
+
+    /// The HTTP layer over the gate, for a front end that end users' requests come through.
+    pub(crate) fn layer(&self, via: Via) -> RateLimitLayer {
+        RateLimitLayer::from_gate(self.gate.clone(), via)
+            .trusted_proxies(self.settings.trusted_proxies.iter().copied())
+            .client_ip_header(self.settings.client_ip_header.clone())
     }
 }

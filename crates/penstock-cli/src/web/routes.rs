@@ -20,7 +20,6 @@ use crate::server::{Client, FrontEnd};
 pub(crate) struct Call {
     pub(crate) request: Request<Incoming>,
     /// The socket's peer.
-    #[expect(dead_code, reason = "no route needs it yet")]
     pub(crate) peer: SocketAddr,
     /// How long its body may take to arrive.
     pub(super) timeout: Duration,

@@ -6,6 +6,7 @@ mod api;
 mod check;
 mod command;
 mod connections;
+mod forward_auth;
 mod gateway;
 mod replay;
 mod serve;

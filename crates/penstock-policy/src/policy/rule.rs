@@ -103,6 +103,14 @@ impl Rule {
         &self.key
     }
 
+    /// Every attribute that it reads: in its key, its cost, its `match` and its `except`.
+    pub fn attributes(&self) -> impl Iterator<Item = &Name> {
+        let cost = if let Cost::Attribute(name) = &self.cost { Some(name) } else { None };
+        let selectors = std::iter::once(&self.selector).chain(&self.except);
+        let tested = selectors.flat_map(Selector::conditions).map(|condition| &condition.name);
+        self.key.iter().chain(cost).chain(tested)
+    }
+
     /// Whether it only counts and reports.
     pub fn is_shadow(&self) -> bool {
         self.shadow

@@ -44,9 +44,7 @@ fn attributes(rule: &Rule, listen: &Listen) -> Vec<String> {
             matches!(&condition.test, Test::Paths(all) if all.iter().any(|p| p.has_param(name.field())))
         })
     };
-    let cost = if let Cost::Attribute(name) = &rule.cost { Some(name) } else { None };
-    let names = rule.key.iter().chain(cost).chain(conditions().map(|condition| &condition.name));
-    let mut found: Vec<_> = names
+    let mut found: Vec<_> = (rule.attributes())
         .filter_map(|name| match name.kind() {
             Kind::Param if !is_captured(name) => {
                 Some(format!("no path in its `match` has `{{{}}}` to give `{name}`", name.field()))

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use http::Method;
 use tokio::task::JoinSet;
 
+use super::forward_auth::{self, ForwardAuth};
 use crate::server::{App, Listener};
 use crate::web::{Call, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site};
 use reservations::Reservations;
@@ -69,7 +70,12 @@ pub(super) fn listener(
 ) -> anyhow::Result<Listener> {
     let reservations = Arc::new(Reservations::new(app.clock.clone(), reservations::MAX_OPEN));
     housekeeping.spawn(reservations.clone().expire_for_ever());
-    let api = Api { app: app.clone(), endpoints: Arc::new(endpoints()), reservations };
+    let api = Api {
+        app: app.clone(),
+        endpoints: Arc::new(endpoints()),
+        reservations,
+        auth: ForwardAuth::new(app),
+    };
     Listener::bind("api", address, move || Site(api.clone()))
 }
 
@@ -78,6 +84,7 @@ struct Api {
     app: Arc<App>,
     endpoints: Arc<Endpoints<Self>>,
     reservations: Arc<Reservations>,
+    auth: ForwardAuth,
 }
 
 impl Routes for Api {
@@ -88,6 +95,7 @@ impl Routes for Api {
         call.authorize(settings.api_token.as_ref())?;
         match call.request.uri().path() {
             "/v1/check" if call.request.method() == Method::POST => check::one(gate, call).await,
+            path if forward_auth::serves(path) => Ok(self.auth.answer(call)?.await),
             _ => Box::pin(self.endpoints.answer(self, call)).await,
         }
     }

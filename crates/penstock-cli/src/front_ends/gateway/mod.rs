@@ -41,9 +41,7 @@ pub(super) fn listener(
     let endpoints = Endpoint::all(&app.settings)?;
     let tls = app.settings.tls.as_ref().map(|files| tls::acceptor(files, housekeeping));
     let tls = tls.transpose()?;
-    let layer = RateLimitLayer::from_gate(app.gate.clone(), Via::Gateway)
-        .trusted_proxies(app.settings.trusted_proxies.iter().copied())
-        .client_ip_header(app.settings.client_ip_header.clone());
+    let layer = app.layer(Via::Gateway);
     Listener::bind("gateway", address, move || Gateway {
         app: app.clone(),
         tls: tls.clone(),

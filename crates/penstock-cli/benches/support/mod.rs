@@ -1,0 +1,49 @@
+//! Servers under HTTP load, for the benchmarks that measure their CPU.
+
+use std::net::SocketAddr;
+
+use penstock_harness::load::{self, Load};
+use penstock_harness::ports::free_address;
+use penstock_harness::process::{Process, SERVER_CORE, on_core};
+use tempfile::TempDir;
+
+const CONNECTIONS: usize = 50;
+pub(crate) const KEYS: u64 = 100_000;
+pub(crate) const ROUNDS: usize = 25;
+pub(crate) const REQUESTS: u64 = 10_000;
+
+/// A server and the connections that load it.
+pub(crate) struct Contender<'a, W> {
+    server: &'a Process,
+    load: Load,
+    write: W,
+    requests: u64,
+}
+
+impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
+    /// Connects, and sends enough for most keys to be known.
+    pub(crate) fn warm(server: &'a Process, address: SocketAddr, requests: u64, write: W) -> Self {
+        let mut load = Load::connect(address, CONNECTIONS, load::http);
+        load.run(requests * 10, &write).all(200);
+        Self { server, load, write, requests }
+    }
+
+    pub(crate) fn micros(&mut self) -> f64 {
+        self.server.cpu_micros_each(|| self.load.run(self.requests, &self.write).all(200))
+    }
+}
+
+/// Penstock with a token bucket on `key` that refuses nothing.
+pub(crate) fn penstock(
+    listener: &str,
+    key: &str,
+    settings: &str,
+) -> (Process, SocketAddr, TempDir) {
+    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+    let rule = format!("{{ name: bench, key: {key}, limit: 100/s, burst: 1000 }}");
+    let rules = format!("listen: {{ {listener}: '{address}' }}\nrules: [{rule}]\n{settings}");
+    std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
+    let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
+    command.args(["serve", "rules.yaml"]).current_dir(&folder);
+    (Process::serving(&mut command, address), address, folder)
+}

@@ -1,0 +1,24 @@
+//! Refusals for nginx, whose `auth_request` knows only 401 and 403 and drops the body.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+
+const PROXY: HeaderName = HeaderName::from_static("penstock-proxy");
+const STATUS: HeaderName = HeaderName::from_static("penstock-status");
+const BODY: HeaderName = HeaderName::from_static("penstock-body");
+
+/// A client of another proxy could send this header too, and would only be refused less kindly.
+pub(super) fn is_asking(headers: &HeaderMap) -> bool {
+    headers.get(PROXY).is_some_and(|proxy| proxy.as_bytes().eq_ignore_ascii_case(b"nginx"))
+}
+
+/// A 403 with the real status and body in headers, from which nginx's configuration rebuilds them.
+///
+/// Having no body also lets nginx keep the connection.
+pub(super) fn disguise(refusal: Response<Bytes>) -> Response<Bytes> {
+    let (mut head, body) = refusal.into_parts();
+    head.headers.insert(STATUS, head.status.as_u16().into());
+    head.headers.extend(HeaderValue::from_maybe_shared(body).map(|body| (BODY, body)));
+    head.status = StatusCode::FORBIDDEN;
+    Response::from_parts(head, Bytes::new())
+}

@@ -1,0 +1,121 @@
+//! `/v1/auth`, asked as proxies ask it.
+
+use std::time::{Duration, Instant};
+
+use penstock_harness::http::{Message, Wire};
+
+use crate::support::Setup;
+
+const SHOP: &str = "trusted_proxies: [127.0.0.1]
+rules:
+  - name: buy
+    match: { method: POST, host: shop.example, path: /buy, via: auth }
+    key: [ip, query.item]
+    limit: 1/min";
+
+fn described(api: &mut Wire, target: &str, extra: &[(&str, &str)]) -> Message {
+    let original = [
+        ("x-forwarded-method", "POST"),
+        ("x-forwarded-host", "shop.example"),
+        ("x-forwarded-uri", target),
+    ];
+    // Caddy adds the client's query to the check's own path.
+    api.request("GET", "/v1/auth?item=9", &[&original, extra].concat(), "")
+}
+
+#[test]
+fn headers_describe_the_request() {
+    let server = Setup::new(SHOP).start();
+    let api = &mut server.connect("api");
+    let allowed = described(api, "/buy?item=1", &[("cookie", "secret=1")]);
+    assert_eq!((allowed.status(), allowed.header("x-ratelimit-remaining")), (200, Some("0")));
+    assert_eq!((allowed.header("cookie"), allowed.text()), (None, ""));
+
+    let refused = described(api, "//b%75y?odd=<\">&item=1", &[]);
+    assert_eq!((refused.status(), refused.header("retry-after")), (429, Some("60")));
+    assert_eq!(refused.json()["currentLimit"], "1/min");
+
+    assert_eq!(described(api, "/buy?item=2", &[]).status(), 200);
+    assert_eq!(described(api, "/buy?item=1", &[("x-forwarded-for", "192.0.2.1")]).status(), 200);
+    assert_eq!(described(api, "/other", &[]).header("ratelimit"), None);
+}
+
+#[test]
+fn below_the_path_the_request_line_describes_it_and_headers_cannot() {
+    let server = Setup::new(SHOP).start();
+    let api = &mut server.connect("api");
+    let headers = [
+        ("host", "shop.example"),
+        ("x-forwarded-method", "GET"),
+        ("x-forwarded-host", "other.example"),
+        ("x-forwarded-uri", "/other"),
+    ];
+    let mut ask = |method, target| api.request(method, target, &headers, "").status();
+    assert_eq!([(); 2].map(|()| ask("POST", "/v1/auth/buy?item=1")), [200, 429]);
+    assert_eq!(ask("POST", "/v1/auth/../buy?item=1"), 429);
+    assert_eq!([ask("PUT", "/v1/auth/buy?item=1"), ask("POST", "/v1/auth/")], [200, 200]);
+    assert_eq!(ask("POST", "/v1/authors"), 404);
+}
+
+#[test]
+fn a_refused_grpc_call_is_not_answered_with_200() {
+    let server = Setup::new("rules: [{ name: shut, limit: 0/s }]").start();
+    let grpc = [("content-type", "application/grpc")];
+    assert_eq!(server.connect("api").request("POST", "/v1/auth/a.B/C", &grpc, "").status(), 429);
+}
+
+#[test]
+fn a_header_may_be_missing_only_if_no_rule_needs_it() {
+    let server = Setup::new("rules: [{ name: per-ip, key: ip, limit: 1/min }]").start();
+    assert_eq!([(); 2].map(|()| server.connect("api").get("/v1/auth").status()), [200, 429]);
+
+    let server = Setup::new(SHOP).start();
+    let (method, uri) = (("x-forwarded-method", "POST"), ("x-forwarded-uri", "/buy"));
+    for (headers, named) in [
+        (&[method][..], "X-Forwarded-Uri"),
+        (&[uri], "X-Forwarded-Method"),
+        (&[("x-forwarded-method", "P(ST"), uri], "X-Forwarded-Method"),
+        (&[method, ("x-forwarded-uri", "")], "X-Forwarded-Uri"),
+    ] {
+        let answer = server.connect("api").request("GET", "/v1/auth", headers, "");
+        assert_eq!(answer.status(), 400);
+        assert!(answer.text().contains(named), "{}", answer.text());
+    }
+}
+
+#[test]
+fn the_token_leaves_authorization_to_the_end_user() {
+    let rules = "api_token: sesame\nrules: [{ name: a, key: header.authorization, limit: 1/min }]";
+    let server = Setup::new(rules).start();
+    let ask = |token, user| {
+        let headers = [("penstock-token", token), ("authorization", user)];
+        server.connect("api").request("GET", "/v1/auth", &headers, "").status()
+    };
+    assert_eq!(ask("wrong", "Bearer a"), 401);
+    assert_eq!(
+        ["Bearer a", "Bearer b", "Bearer a"].map(|user| ask("sesame", user)),
+        [200, 200, 429]
+    );
+}
+
+#[test]
+fn a_queued_request_is_answered_when_its_turn_comes() {
+    let server = Setup::new("rules: [{ name: smooth, limit: 10/s, queue: 1 }]").start();
+    let (api, start) = (&mut server.connect("api"), Instant::now());
+    assert_eq!([(); 3].map(|()| api.get("/v1/auth").status()), [200, 200, 429]);
+    assert!(start.elapsed() >= Duration::from_millis(100));
+}
+
+#[test]
+fn what_is_ignored_is_logged_once() {
+    let setup = Setup::new("rules: [{ name: exports, key: ip, concurrency: 1 }]");
+    let server = setup.spawn();
+    for _ in 0..3 {
+        let headers = [("x-forwarded-for", "192.0.2.1")];
+        assert_eq!(setup.connect("api").request("GET", "/v1/auth", &headers, "").status(), 200);
+    }
+    let is_logged_once = |words| server.output().matches(words).count() == 1;
+    penstock_harness::wait::until("both are logged, once each", || {
+        is_logged_once("ignoring the x-forwarded-for header") && is_logged_once("holds no slot")
+    });
+}
