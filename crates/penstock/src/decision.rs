@@ -33,7 +33,7 @@ impl Decision {
     /// Builds a decision, for those who implement a store. Times are in microseconds; `pause` is
     /// the wait when delayed, the retry time when refused, and otherwise zero.
     #[inline(always)]
-    pub fn new(outcome: Outcome, pause: u64, remaining: u64, reset: u64) -> Self {
+    pub const fn new(outcome: Outcome, pause: u64, remaining: u64, reset: u64) -> Self {
         Self { outcome, degraded: false, pause, remaining, reset }
     }
 

@@ -62,6 +62,7 @@ impl Gate {
         }
         let notes = words::fresh_starts(&old, &policy);
         self.0.policy.store(Arc::new(policy));
+        self.0.store.rules_changed();
         notes
     }
 

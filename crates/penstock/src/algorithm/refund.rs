@@ -62,6 +62,16 @@ impl Change {
             Self::Credit(_) | Self::Overspend(_) => None,
         }
     }
+
+    /// The most permits that it returns.
+    pub fn returned(&self) -> u64 {
+        match *self {
+            Self::Refund(permits, receipt) => permits.min(receipt.permits),
+            Self::Withdraw(receipt) => receipt.permits,
+            Self::Credit(permits) => permits,
+            Self::Overspend(_) => 0,
+        }
+    }
 }
 
 impl State {
@@ -79,15 +89,11 @@ impl State {
 impl Mechanism {
     /// Applies `change`. This must be the limit that made the charge, even if it has changed since.
     pub fn adjust(&self, state: &mut State, now: Now, change: Change) {
-        let permits = match change {
-            Change::Overspend(permits) => {
-                _ = self.decide(state, now, Ask::charge(permits).with(Effect::Force));
-                return;
-            }
-            Change::Refund(permits, receipt) => permits.min(receipt.permits),
-            Change::Withdraw(receipt) => receipt.permits,
-            Change::Credit(permits) => permits,
-        };
+        if let Change::Overspend(permits) = change {
+            _ = self.decide(state, now, Ask::charge(permits).with(Effect::Force));
+            return;
+        }
+        let permits = change.returned();
         match (self, state, change.receipt()) {
             (Self::Bucket(bucket), State::Bucket(state), _) => {
                 bucket.give_back(state, now.steady, permits, change)

@@ -4,6 +4,7 @@ mod builder;
 mod error;
 mod parse;
 mod rate;
+mod share;
 
 use std::fmt;
 use std::hash::Hasher;

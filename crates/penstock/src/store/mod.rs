@@ -15,6 +15,7 @@
 //! ```
 
 mod key;
+mod limiter;
 mod memory;
 mod pending;
 mod registry;
@@ -22,6 +23,7 @@ mod registry;
 use std::time::Duration;
 
 pub use key::{Client, Digester, Key, Scope, Secret};
+pub use limiter::{StoreLimiter, StorePermit};
 pub use memory::MemoryStore;
 pub use pending::Pending;
 pub use registry::{Answer, Assignment, Page, Registry, Revision};
@@ -51,6 +53,9 @@ pub trait Store: Send + Sync {
 
     /// Forgets what `key` has used of `limits`. Slots in flight stay held.
     fn reset(&self, key: Key, limits: &[Limit]) -> Pending<'static, Result<(), StoreError>>;
+
+    /// Tells it that other rules are now in force, so that it repeats no answer from before.
+    fn rules_changed(&self) {}
 }
 
 /// Claims that are all charged or none.
