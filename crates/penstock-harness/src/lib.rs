@@ -7,6 +7,7 @@
 )]
 
 pub mod bench;
+pub mod conformance;
 pub mod http;
 pub mod load;
 pub mod nginx;
