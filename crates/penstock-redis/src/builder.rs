@@ -1,0 +1,116 @@
+//! The store's settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use penstock::{Clock, ManualClock};
+
+use crate::{Error, RedisStore};
+
+/// The version of the stored format. It is in every key, so formats never meet.
+const FORMAT: u32 = 1;
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// What to do with a shared limit while Redis is away. Each such answer is marked degraded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    /// Enforce this node's share of it, from memory.
+    #[default]
+    Local,
+    /// Grant everything.
+    Allow,
+    /// Refuse everything, as [unavailable](penstock::store::Request::unavailable).
+    Refuse,
+}
+
+/// The settings of a [`RedisStore`]. Begin with [`RedisStore::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    pub(crate) url: String,
+    prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) max_memory: usize,
+    pub(crate) slot_lifetime: Duration,
+    pub(crate) remember_refusals: bool,
+    pub(crate) manual_clock: Option<Clock>,
+}
+
+impl RedisStoreBuilder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self {
+            url: url.to_owned(),
+            prefix: "penstock".into(),
+            timeout: Duration::from_millis(100),
+            on_failure: OnFailure::default(),
+            max_memory: 1 << 30,
+            slot_lifetime: Duration::from_secs(10),
+            remember_refusals: true,
+            manual_clock: None,
+        }
+    }
+
+    /// What every key begins with. Nodes with one prefix are one fleet. The default is `penstock`.
+    pub fn prefix(self, prefix: &str) -> Self {
+        Self { prefix: prefix.trim_end_matches(':').to_owned(), ..self }
+    }
+
+    /// The longest that a decision or a command may take. The default is 100 ms.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// What to do while Redis is away.
+    pub fn on_failure(self, on_failure: OnFailure) -> Self {
+        Self { on_failure, ..self }
+    }
+
+    /// The most bytes for the usage that this node keeps by itself. The default is 1 GiB.
+    pub fn max_memory(self, max_memory: usize) -> Self {
+        Self { max_memory, ..self }
+    }
+
+    /// How long a dead node's concurrency slots stay held. The default is 10 s.
+    pub fn slot_lifetime(self, slot_lifetime: Duration) -> Self {
+        Self { slot_lifetime, ..self }
+    }
+
+    /// Whether to repeat a refusal for up to 100 ms without asking Redis. The default is to do so.
+    pub fn remember_refusals(self, remember_refusals: bool) -> Self {
+        Self { remember_refusals, ..self }
+    }
+
+    /// For tests: decides by this clock, and not by Redis's. Slots still lapse in real time.
+    pub fn manual_clock(self, clock: &ManualClock) -> Self {
+        Self { manual_clock: Some(clock.clock()), ..self }
+    }
+
+    /// Makes the store, after one attempt to reach Redis.
+    ///
+    /// It fails for a wrong URL, setting or password. If Redis is only away, the store answers as
+    /// [`on_failure`](Self::on_failure) says, and joins by itself later.
+    pub async fn connect(self) -> Result<RedisStore, Error> {
+        let wrong = |why: &str| Err(Error::Config(why.into()));
+        if self.prefix.contains(['{', '}']) {
+            return wrong("`prefix` must have no braces: they would put all keys in one slot");
+        }
+        if !(Duration::from_millis(1)..=HOUR).contains(&self.timeout) {
+            return wrong("`timeout` must be from a millisecond to an hour");
+        }
+        if !(Duration::from_secs(2)..=HOUR).contains(&self.slot_lifetime) {
+            return wrong("`slot_lifetime` must be from two seconds to an hour");
+        }
+        RedisStore::open(self).await
+    }
+
+    pub(crate) fn versioned_prefix(&self) -> String {
+        format!("{}:{FORMAT}:", self.prefix)
+    }
+}
+
+impl fmt::Debug for RedisStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStoreBuilder").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

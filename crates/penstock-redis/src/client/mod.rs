@@ -1,0 +1,173 @@
+//! The connections to Redis, and the way to run commands of one's own over them.
+
+mod dialer;
+mod discovery;
+mod node;
+mod router;
+mod thread;
+mod url;
+
+use std::fmt;
+use std::sync::Arc;
+
+use redis::{Cmd, FromRedisValue, ToRedisArgs, Value};
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+pub(crate) use dialer::Dialer;
+pub(crate) use discovery::Discovery;
+pub(crate) use router::{Call, Router};
+pub(crate) use thread::Thread;
+pub(crate) use url::Endpoint;
+
+use crate::Error;
+
+const SLOTS: u16 = 16_384;
+
+/// Runs commands and scripts on whichever server owns a key, over a store's own connections.
+///
+/// Each call follows failovers and redirections, loads its script where needed, and takes at most
+/// the store's time-out. It fails at once while the server is known to be down. It never runs
+/// twice: after [`Error::Unknown`], only the caller can tell whether trying again is safe.
+///
+/// Calls share a connection, so a command must not block or subscribe. A call that is dropped
+/// after its first poll still runs. Once the store is dropped, every call fails.
+///
+/// ```no_run
+/// use penstock_redis::{RedisStore, Script, redis::cmd};
+///
+/// # async fn example(store: RedisStore) -> Result<(), penstock_redis::Error> {
+/// let redis = store.redis();
+/// let key = redis.key("visits", "home", "");
+/// let visits: u64 = redis.run(&key, cmd("INCR").arg(&key)).await?;
+///
+/// let add = Script::new("return redis.call('INCRBY', KEYS[1], ARGV[1])");
+/// let visits: u64 = redis.eval(&add, &[&key], 10).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Redis {
+    pub(crate) router: Arc<Router>,
+    pub(crate) runtime: Handle,
+    /// What every key begins with, the format's version included.
+    pub(crate) prefix: Arc<str>,
+}
+
+impl Redis {
+    /// The key `PREFIX:1:{kind:name}suffix`. Those of one `kind` and `name` share a Cluster slot.
+    ///
+    /// `name` may be any text. `kind` must have no colon and no brace.
+    pub fn key(&self, kind: &str, name: &str, suffix: &str) -> String {
+        let name = name.replace('%', "%25").replace('}', "%7D");
+        format!("{}{{{kind}:{name}}}{suffix}", self.prefix)
+    }
+
+    /// Runs `command` on the server that owns `key`.
+    pub async fn run<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> Result<T, Error> {
+        read(self.send(key, command.clone(), None, false).await?.0)
+    }
+
+    /// Runs `script` on the server that owns `keys`, which must share a slot.
+    ///
+    /// `arguments` is one value, or a tuple or list of them.
+    pub async fn eval<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        arguments: impl ToRedisArgs,
+    ) -> Result<T, Error> {
+        let (key, command) = script.invoke(keys, arguments);
+        read(self.send(key, command, Some(script.clone()), false).await?.0)
+    }
+
+    /// Does as [`eval`](Self::eval), and then waits for a replica to have what was written.
+    ///
+    /// The flag is false if there is no replica, or none confirmed in time. The wait may take as
+    /// long again as the time-out. The keys must come from [`key`](Self::key).
+    pub async fn eval_replicated<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        arguments: impl ToRedisArgs,
+    ) -> Result<(T, bool), Error> {
+        let (key, command) = script.invoke(keys, arguments);
+        let (value, replicated) = self.send(key, command, Some(script.clone()), true).await?;
+        Ok((read(value)?, replicated))
+    }
+
+    async fn send(
+        &self,
+        key: &str,
+        command: Cmd,
+        script: Option<Script>,
+        replicate: bool,
+    ) -> Result<(Value, bool), Error> {
+        let (router, slot) = (self.router.clone(), slot_of(key.as_bytes()));
+        let marker = replicate.then(|| format!("{key}:wait"));
+        let deadline = Instant::now() + router.timeout;
+        let task = self.runtime.spawn(async move {
+            let script = script.as_ref();
+            let call = Call { slot, command: &command, script, is_decision: false, deadline };
+            let (value, links) = router.send_over(call).await?;
+            let Some(marker) = marker else { return Ok((value, false)) };
+            Ok((value, links.replicate(marker.as_bytes(), router.timeout).await))
+        });
+        task.await.unwrap_or_else(|_| Err(closed()))
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}
+
+/// A Lua script for [`Redis::eval`]. Make it once: cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Script(Arc<(String, redis::Script)>);
+
+impl Script {
+    /// The script with this source.
+    pub fn new(source: &str) -> Self {
+        Self(Arc::new((source.to_owned(), redis::Script::new(source))))
+    }
+
+    fn source(&self) -> &str {
+        &self.0.0
+    }
+
+    /// The start of a command that runs it, with room for `keys` and about `bytes` in all.
+    pub(crate) fn command(&self, keys: usize, bytes: usize) -> Cmd {
+        let mut command = Cmd::with_capacity(keys + 4, bytes + 64);
+        command.arg("EVALSHA").arg(self.0.1.get_hash()).arg(keys);
+        command
+    }
+
+    /// The key that decides where it runs, and the whole command.
+    pub(crate) fn invoke<'a>(
+        &self,
+        keys: &[&'a str],
+        arguments: impl ToRedisArgs,
+    ) -> (&'a str, Cmd) {
+        let command = self.command(keys.len(), 128).arg(keys).arg(arguments).take();
+        (keys.first().copied().unwrap_or_default(), command)
+    }
+}
+
+/// The Cluster slot of a key.
+pub(crate) fn slot_of(key: &[u8]) -> u16 {
+    let tag = key.iter().position(|&byte| byte == b'{').and_then(|open| {
+        let after = &key[open + 1..];
+        Some(&after[..after.iter().position(|&byte| byte == b'}').filter(|&length| length > 0)?])
+    });
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOTS
+}
+
+pub(crate) fn read<T: FromRedisValue>(value: Value) -> Result<T, Error> {
+    T::from_redis_value(value)
+        .map_err(|error| Error::Rejected(format!("cannot read Redis's reply: {error}")))
+}
+
+pub(crate) fn closed() -> Error {
+    Error::Unknown("the Redis store has been closed".into())
+}

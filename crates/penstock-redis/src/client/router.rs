@@ -1,0 +1,248 @@
+//! Sending a command to the server that owns its key.
+//!
+//! A command is sent again only when Redis has said that it did not run.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use redis::{Cmd, RedisError, RedisResult, Value};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::dialer::{describe, silent};
+use super::discovery::Layout;
+use super::node::{Links, Node, Status, unavailable};
+use super::url::Address;
+use super::{Dialer, Script};
+use crate::Error;
+
+/// How long to wait before asking again for keys that are being moved between shards.
+const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
+
+pub(crate) struct Router {
+    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) timeout: Duration,
+    map: ArcSwap<Map>,
+    /// Those on the map, and those that a redirection has named since.
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    /// Why there is no map yet.
+    lost: Mutex<Error>,
+}
+
+#[derive(Default)]
+struct Map {
+    is_cluster: bool,
+    /// In the order of their slots.
+    owners: Vec<(RangeInclusive<u16>, Arc<Node>)>,
+}
+
+impl Map {
+    fn owner(&self, slot: u16) -> Option<&Arc<Node>> {
+        let index = self.owners.partition_point(|(slots, _)| *slots.end() < slot);
+        self.owners.get(index).filter(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node)
+    }
+}
+
+/// A command on its way.
+pub(crate) struct Call<'a> {
+    pub(crate) slot: u16,
+    pub(crate) command: &'a Cmd,
+    /// The script that the command runs, to load where Redis lacks it.
+    pub(crate) script: Option<&'a Script>,
+    /// Decisions have a connection to themselves.
+    pub(crate) is_decision: bool,
+    pub(crate) deadline: Instant,
+}
+
+/// What must precede a command on its connection.
+#[derive(Clone, Copy, Default)]
+struct Preface<'a> {
+    load: Option<&'a Script>,
+    asking: bool,
+}
+
+impl Router {
+    pub(crate) fn new(dialer: Dialer, timeout: Duration) -> Self {
+        Self {
+            dialer: Arc::new(dialer),
+            timeout,
+            map: ArcSwap::default(),
+            nodes: Mutex::default(),
+            lost: Mutex::new(Error::Unavailable("Redis has not been reached yet".into())),
+        }
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.map.load().is_cluster
+    }
+
+    /// Whether `slot` is worth asking for, over a connection no newer than this reconnection.
+    pub(crate) fn is_up(&self, slot: u16, reconnection: u64) -> bool {
+        self.map.load().owner(slot).is_some_and(|node| match &*node.status.borrow() {
+            Status::Connecting => true,
+            Status::Up(links) => links.reconnection <= reconnection,
+            Status::Down(_) => false,
+        })
+    }
+
+    /// Why some keys cannot be reached, if that is so.
+    pub(crate) fn problem(&self) -> Option<Error> {
+        let map = self.map.load();
+        if map.owners.is_empty() {
+            return Some(self.lost.lock().clone());
+        }
+        map.owners.iter().find_map(|(_, node)| match &*node.status.borrow() {
+            Status::Down(error) => Some(error.clone()),
+            _ => None,
+        })
+    }
+
+    /// How far the clock of the slot's owner was last seen ahead of ours, in microseconds.
+    pub(crate) fn clock_lead(&self, slot: u16) -> i64 {
+        self.map.load().owner(slot).map_or(0, |node| node.clock_lead.load(Relaxed))
+    }
+
+    pub(crate) fn set_clock_lead(&self, slot: u16, lead: i64) {
+        if let Some(node) = self.map.load().owner(slot) {
+            node.clock_lead.store(lead, Relaxed);
+        }
+    }
+
+    pub(crate) async fn send(&self, call: Call<'_>) -> Result<Value, Error> {
+        Ok(self.send_over(call).await?.0)
+    }
+
+    /// Also says which connections the answer came over.
+    pub(super) async fn send_over(&self, call: Call<'_>) -> Result<(Value, Arc<Links>), Error> {
+        let began = Instant::now();
+        let result = self.follow(call, began).await;
+        self.dialer.stats.count_call(began.elapsed(), result.as_ref().err());
+        result
+    }
+
+    async fn follow(&self, call: Call<'_>, began: Instant) -> Result<(Value, Arc<Links>), Error> {
+        let owner = self.map.load().owner(call.slot).cloned();
+        let mut node = owner.ok_or_else(|| self.no_owner(call.slot))?;
+        let (mut preface, mut redirections) = (Preface::default(), 0);
+        loop {
+            let too_late = || silent(&node.address, self.timeout);
+            let links = timeout_at(call.deadline, node.links()).await;
+            let links = links.map_err(|_| Error::Unavailable(too_late()))??;
+            let error = match timeout_at(call.deadline, exchange(&links, &call, preface)).await {
+                Ok(Ok(value)) => return Ok((value, links)),
+                Ok(Err(error)) => error,
+                Err(_) => {
+                    let error = Error::Unknown(too_late());
+                    // A command that came with little time left proves nothing against the server.
+                    if began.elapsed() >= self.timeout / 2 {
+                        node.fail(&links, &error);
+                    }
+                    return Err(error);
+                }
+            };
+            match error.code() {
+                Some("NOSCRIPT") if call.script.is_some() && preface.load.is_none() => {
+                    preface.load = call.script;
+                }
+                Some(code @ ("MOVED" | "ASK" | "TRYAGAIN")) => {
+                    redirections += 1;
+                    if code == "TRYAGAIN" || redirections > 2 {
+                        if Instant::now() + MIGRATION_PAUSE * 2 > call.deadline {
+                            return Err(Error::Unavailable(describe(&node.address, &error)));
+                        }
+                        sleep(MIGRATION_PAUSE).await;
+                    }
+                    if code == "MOVED" {
+                        self.dialer.map_is_stale.notify_one();
+                    }
+                    if let Some(address) = redirection(&node.address, &error) {
+                        preface = Preface { load: None, asking: code == "ASK" };
+                        node = self.node(&mut self.nodes.lock(), address);
+                    }
+                }
+                _ => return Err(give_up(&node, &links, &error)),
+            }
+        }
+    }
+
+    fn no_owner(&self, slot: u16) -> Error {
+        self.dialer.map_is_stale.notify_one();
+        if self.is_cluster() {
+            Error::Unavailable(format!("no server of the Cluster owns slot {slot}"))
+        } else {
+            unavailable(&self.lost.lock())
+        }
+    }
+
+    fn node(&self, nodes: &mut HashMap<Address, Arc<Node>>, address: Address) -> Arc<Node> {
+        let start = |address: &Address| Arc::new(Node::start(address.clone(), self.dialer.clone()));
+        nodes.entry(address).or_insert_with_key(start).clone()
+    }
+
+    pub(super) fn adopt(&self, Layout { is_cluster, mut owners }: Layout) {
+        owners.sort_by_key(|(slots, _)| *slots.start());
+        let mut nodes = self.nodes.lock();
+        nodes.retain(|address, _| owners.iter().any(|(_, owner)| owner == address));
+        let owners = owners.into_iter().map(|(slots, owner)| (slots, self.node(&mut nodes, owner)));
+        self.map.store(Arc::new(Map { is_cluster, owners: owners.collect() }));
+    }
+
+    pub(super) fn note_lost(&self, error: Error) -> Error {
+        self.lost.lock().clone_from(&error);
+        error
+    }
+
+    pub(super) fn addresses(&self) -> Vec<Address> {
+        self.nodes.lock().keys().cloned().collect()
+    }
+
+    pub(super) fn connected(&self) -> Vec<(Address, Arc<Links>)> {
+        let up = |node: &Arc<Node>| match &*node.status.borrow() {
+            Status::Up(links) => Some((node.address.clone(), links.clone())),
+            _ => None,
+        };
+        self.nodes.lock().values().filter_map(up).collect()
+    }
+}
+
+async fn exchange(links: &Links, call: &Call<'_>, preface: Preface<'_>) -> RedisResult<Value> {
+    let mut connection = if call.is_decision { &links.decisions } else { &links.commands }.clone();
+    if preface.load.is_none() && !preface.asking {
+        return connection.send_packed_command(call.command).await?.extract_error();
+    }
+    let mut pipeline = redis::pipe();
+    if let Some(script) = preface.load {
+        pipeline.cmd("SCRIPT").arg("LOAD").arg(script.source());
+    }
+    if preface.asking {
+        pipeline.cmd("ASKING");
+    }
+    pipeline.add_command(call.command.clone());
+    let mut replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await?;
+    replies.pop().unwrap_or_default().extract_error().map_err(|error| {
+        // A script that would not load is better explained by why not.
+        replies.into_iter().find_map(|reply| reply.extract_error().err()).unwrap_or(error)
+    })
+}
+
+fn redirection(from: &Address, error: &RedisError) -> Option<Address> {
+    let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+    Some(from.neighbour(host, port.parse().ok()?))
+}
+
+fn give_up(node: &Node, links: &Arc<Links>, cause: &RedisError) -> Error {
+    let text = describe(&node.address, cause);
+    let error = match cause.code() {
+        None => Error::Unknown(text),
+        // Connecting afresh finds the new primary, where a name or a proxy leads to it.
+        Some(_) if text.contains("READONLY") => Error::Unavailable(text),
+        Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN") => return Error::Unavailable(text),
+        Some(_) => return Error::Rejected(text),
+    };
+    node.fail(links, &error);
+    error
+}

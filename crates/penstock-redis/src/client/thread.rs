@@ -1,0 +1,44 @@
+//! The thread that owns the connections and the timers.
+//!
+//! With its own runtime, the store serves callers on any executor, their commands keep one order,
+//! and a busy caller cannot make Redis seem slow.
+
+use std::pin::Pin;
+use std::thread::{self, JoinHandle};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use crate::Error;
+
+type Farewell = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+pub(crate) struct Thread {
+    pub(crate) runtime: Handle,
+    running: Option<(oneshot::Sender<Farewell>, JoinHandle<()>)>,
+}
+
+impl Thread {
+    pub(crate) fn start() -> Result<Self, Error> {
+        let failed =
+            |error| Error::Unavailable(format!("cannot start a thread for Redis: {error}"));
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel::<Farewell>());
+        let run = move || {
+            if let Ok(farewell) = runtime.block_on(stopped) {
+                runtime.block_on(farewell);
+            }
+            runtime.shutdown_background();
+        };
+        let thread = thread::Builder::new().name("penstock-redis".into()).spawn(run);
+        Ok(Self { runtime: handle, running: Some((stop, thread.map_err(failed)?)) })
+    }
+
+    /// Lets the thread finish `farewell`, and waits for it to end.
+    pub(crate) fn stop_after(&mut self, farewell: impl Future<Output = ()> + Send + 'static) {
+        if let Some((stop, thread)) = self.running.take() {
+            _ = stop.send(Box::pin(farewell));
+            _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! What a URL says: where Redis is, and how to be let in.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisResult,
+    TlsCertificates,
+};
+
+use crate::Error;
+
+const OPTIONS: &str = "`ca`, `cert`, `key`, `sentinel_username` and `sentinel_password`";
+
+/// A server's host and port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Address {
+    pub(super) host: String,
+    pub(super) port: u16,
+}
+
+impl Address {
+    /// The address that the server at this one means. No host stands for its own.
+    pub(super) fn neighbour(&self, host: &str, port: u16) -> Self {
+        Self { host: if host.is_empty() { &self.host } else { host }.to_owned(), port }
+    }
+
+    fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()?),
+            _ => (text, default_port),
+        };
+        let is_name =
+            |host: &str| host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let host = bracketed.or(is_name(host).then_some(host)).filter(|host| !host.is_empty())?;
+        Some(Self { host: host.to_owned(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// A parsed URL.
+pub(crate) struct Endpoint {
+    pub(super) hosts: Vec<Address>,
+    /// The primary's name, if the hosts are Sentinels.
+    pub(super) service: Option<String>,
+    pub(super) login: RedisConnectionInfo,
+    pub(super) sentinel_login: RedisConnectionInfo,
+    tls: Option<TlsCertificates>,
+}
+
+impl Endpoint {
+    /// Errors quote nothing of the URL, since a mistake can put the password in any part of it.
+    pub(crate) fn parse(url: &str) -> Result<Self, Error> {
+        Self::parse_parts(url.trim()).map_err(|why| Error::Config(format!("the Redis URL {why}")))
+    }
+
+    fn parse_parts(url: &str) -> Result<Self, String> {
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let scheme = scheme.to_lowercase().replace("valkey", "redis");
+        let (scheme, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        if !matches!((scheme, kind), ("redis" | "rediss", "" | "cluster" | "sentinel")) {
+            return Err("must begin with `redis://`, `rediss://` (TLS), `redis+sentinel://` or \
+                        `rediss+sentinel://`"
+                .into());
+        }
+        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+
+        let port = if kind == "sentinel" { 26379 } else { 6379 };
+        let hosts = hosts.split(',').map(|host| Address::parse(host.trim(), port));
+        let hosts = hosts.collect::<Option<_>>().ok_or("needs hosts written as `host:port`")?;
+
+        let mut path = path.split('/').filter(|segment| !segment.is_empty());
+        let service = match kind {
+            "sentinel" => Some(decode(path.next().ok_or("needs `/NAME`, the primary's name")?)?),
+            _ => None,
+        };
+        let database = path.next().map_or(Ok(0), str::parse::<u16>).ok();
+        let database = database.filter(|_| path.next().is_none());
+        let database = database.ok_or("may end only in a database's number, such as `/0`")?;
+
+        let (username, password) = credentials.split_once(':').unwrap_or(("", credentials));
+        let options = Options::parse(query)?;
+        Ok(Self {
+            hosts,
+            service,
+            login: login(&decode(username)?, &decode(password)?).set_db(database.into()),
+            sentinel_login: login(&options.sentinel_username, &options.sentinel_password),
+            tls: options.tls(scheme == "rediss")?,
+        })
+    }
+
+    /// What connects to one of the servers.
+    pub(super) fn client(&self, to: &Address, login: &RedisConnectionInfo) -> RedisResult<Client> {
+        let Address { host, port } = to.clone();
+        let address = match self.tls {
+            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            None => ConnectionAddr::Tcp(host, port),
+        };
+        let info = address
+            .into_connection_info()?
+            .set_redis_settings(login.clone())
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        match &self.tls {
+            Some(certificates) => Client::build_with_tls(info, certificates.clone()),
+            None => Client::open(info),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Options {
+    ca: Option<Vec<u8>>,
+    cert: Option<Vec<u8>>,
+    key: Option<Vec<u8>>,
+    sentinel_username: String,
+    sentinel_password: String,
+}
+
+impl Options {
+    fn parse(query: &str) -> Result<Self, String> {
+        let mut options = Self::default();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = decode(value)?;
+            let pem = || match std::fs::read(&value) {
+                Ok(pem) if String::from_utf8_lossy(&pem).contains("-----BEGIN ") => Ok(Some(pem)),
+                Ok(_) => Err(format!("has `{name}={value}`, which is not a PEM file")),
+                Err(error) => Err(format!("has `{name}={value}`, which cannot be read: {error}")),
+            };
+            match name {
+                "ca" => options.ca = pem()?,
+                "cert" => options.cert = pem()?,
+                "key" => options.key = pem()?,
+                "sentinel_username" => options.sentinel_username = value,
+                "sentinel_password" => options.sentinel_password = value,
+                _ => return Err(format!("has an unknown option after `?`: there are {OPTIONS}")),
+            }
+        }
+        Ok(options)
+    }
+
+    fn tls(self, wanted: bool) -> Result<Option<TlsCertificates>, String> {
+        let client_tls = match (self.cert, self.key) {
+            (Some(client_cert), Some(client_key)) => {
+                Some(ClientTlsConfig { client_cert, client_key })
+            }
+            (None, None) => None,
+            _ => return Err("needs `cert` and `key` together".into()),
+        };
+        if wanted {
+            // This fails if the program has chosen its own cryptography, which then serves.
+            #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        } else if client_tls.is_some() || self.ca.is_some() {
+            return Err("names certificates, so it must begin with `rediss`".into());
+        }
+        Ok(wanted.then_some(TlsCertificates { client_tls, root_cert: self.ca }))
+    }
+}
+
+fn login(username: &str, password: &str) -> RedisConnectionInfo {
+    let login = RedisConnectionInfo::default().set_skip_set_lib_name();
+    match (username, password) {
+        ("", "") => login,
+        ("", _) => login.set_password(password),
+        _ => login.set_username(username).set_password(password),
+    }
+}
+
+fn decode(text: &str) -> Result<String, &'static str> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(String::from).map_err(|_| "has a `%` escape that is not UTF-8: write `%` as `%25`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_part_is_read() {
+        let url = "Redis+Sentinel://me:p@ss/w%3Frd@a,[::1]:7/main/2?sentinel_password=s%26";
+        let endpoint = Endpoint::parse(url).unwrap();
+        let hosts: Vec<_> = endpoint.hosts.iter().map(Address::to_string).collect();
+        assert_eq!(hosts, ["a:26379", "[::1]:7"]);
+        assert_eq!(endpoint.service.as_deref(), Some("main"));
+        let login = &endpoint.login;
+        assert_eq!((login.username(), login.password()), (Some("me"), Some("p@ss/w?rd")));
+        assert_eq!(login.db(), 2);
+        assert_eq!(endpoint.sentinel_login.password(), Some("s&"));
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_the_password_is_not() {
+        for (url, cause) in [
+            ("hunter2@localhost:6379", "must begin with"),
+            ("http://:hunter2@localhost", "must begin with"),
+            ("redis://", "host:port"),
+            ("redis://me:hunter2", "host:port"),
+            ("redis://:hunter2@localhost:99999", "host:port"),
+            ("redis://localhost/hunter2", "database"),
+            ("redis://localhost?password=hunter2", "unknown option"),
+            ("redis+sentinel://:hunter2@localhost", "primary's name"),
+            ("rediss://:hunter2@localhost?ca=/no/such/file", "cannot be read"),
+        ] {
+            let error = Endpoint::parse(url).err().unwrap().to_string();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
+        }
+    }
+}

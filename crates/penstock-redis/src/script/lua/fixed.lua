@@ -1,0 +1,26 @@
+-- The twin of algorithm/fixed.rs.
+
+-- Grants while at most `most` permits are used. Windows end at `first_end`, and each `length` after.
+local function fixed(most, cost, first_end, length)
+  local this_end = first_end
+  if calendar >= first_end then this_end = calendar - (calendar - first_end) % length + length end
+
+  return function(state)
+    local ends, used = 0, 0
+    if state then ends, used = unpack_state('<dd', state) end
+    if calendar >= ends then ends, used = this_end, 0 end
+    if used > most or cost == 0 then return state, used <= most end
+    used = used + cost
+    return state, true, pack('<dd', ends, used < CEILING and used or CEILING), ends - calendar + now
+  end
+end
+
+-- A credit has no `mark`, and goes to whichever window is open.
+local function fixed_refund(permits, mark)
+  return function(state)
+    if not state then return false, true end
+    local ends, used = unpack_state('<dd', state)
+    if mark and mark ~= ends then return false, true end
+    return false, true, pack('<dd', ends, math.max(used - permits, 0)), ends - calendar + now
+  end
+end

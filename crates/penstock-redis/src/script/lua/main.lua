@@ -1,0 +1,66 @@
+-- Reads every key, runs the requests in order, and writes each changed key once.
+
+local function forget()
+  return function() return false, true, false, 0 end
+end
+
+-- In the order of `Kind` in operation.rs.
+local kinds = { bucket, bucket_refund, fixed, fixed_refund, sliding, sliding_refund, slots, hold, forget }
+local transitions = {}
+for index = 1, #operations do
+  local operation = operations[index]
+  transitions[index] = kinds[operation[1]](unpack(operation, 2))
+end
+
+local keys, states = KEYS, nil
+if #keys <= 4000 then
+  states = call('MGET', unpack(keys))
+else
+  -- More than Lua can pass to one call.
+  states = {}
+  for index = 1, #keys do states[index] = call('MGET', keys[index])[1] end
+end
+
+-- A step is a key's index and a transition's, which is negative if the request has more steps.
+local reply, idle_times = { pack('<ddd', redis_now, now, calendar) }, {}
+local all_granted, deferred, deferred_size = true, nil, 0
+for step = 1, #steps / 2 do
+  local key, transition = steps[step * 2 - 1], steps[step * 2]
+  local has_more = transition < 0
+  local seen, granted, state, idle_at =
+    transitions[has_more and -transition or transition](states[key], keys[key])
+  reply[step + 1] = seen
+  all_granted = all_granted and granted
+
+  if has_more then
+    deferred = deferred or {}
+    deferred[deferred_size + 1], deferred[deferred_size + 2], deferred[deferred_size + 3] = key, state or false, idle_at or false
+    deferred_size = deferred_size + 3
+  else
+    while all_granted do
+      if idle_at then
+        states[key], idle_times[key] = state, idle_at
+      elseif state then
+        state()
+      end
+      if deferred_size == 0 then break end
+      deferred_size = deferred_size - 3
+      key, state, idle_at = deferred[deferred_size + 1], deferred[deferred_size + 2], deferred[deferred_size + 3]
+    end
+    all_granted, deferred_size = true, 0
+  end
+end
+
+local last_idle_at, expiry
+for key = 1, #keys do
+  local idle_at = idle_times[key]
+  if idle_at and idle_at > now then
+    if idle_at ~= last_idle_at then
+      last_idle_at, expiry = idle_at, format('%d', (idle_at + expiry_shift + 999) / 1000)
+    end
+    call('SET', keys[key], states[key], 'PXAT', expiry)
+  elseif idle_at then
+    call('DEL', keys[key])
+  end
+end
+return reply

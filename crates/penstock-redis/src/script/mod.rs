@@ -1,0 +1,125 @@
+//! The Lua script that holds the state transitions, and how to talk to it.
+//!
+//! The script says only what each step saw. From that and Redis's time, [`Seen`] works out the
+//! answer with the code that the in-memory store uses.
+
+mod operation;
+mod place;
+mod seen;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use penstock::algorithm::Now;
+use redis::Cmd;
+use rustc_hash::FxHashMap;
+
+pub(crate) use operation::{Action, Setting};
+pub(crate) use place::Place;
+pub(crate) use seen::{Reply, Seen};
+
+use crate::Script;
+
+pub(crate) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(
+        include_str!("lua/prelude.lua"),
+        include_str!("lua/wide.lua"),
+        include_str!("lua/bucket.lua"),
+        include_str!("lua/fixed.lua"),
+        include_str!("lua/sliding.lua"),
+        include_str!("lua/slots.lua"),
+        include_str!("lua/main.lua"),
+    ))
+});
+
+/// How many of the latest operations are searched for one that a step can share.
+const RECENT: usize = 8;
+
+/// One thing to do to one key.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub(crate) place: Place,
+    pub(crate) action: Action,
+}
+
+/// The call that runs `requests`, each of whose steps are charged together or not at all.
+///
+/// It does nothing unless Redis's clock is within `setting.valid`. On a manual clock, `now` is
+/// the time to decide at.
+pub(crate) fn call<'a>(
+    requests: impl Iterator<Item = &'a [Step]> + Clone,
+    prefix: &str,
+    mut setting: Setting,
+    now: Option<Now>,
+) -> Cmd {
+    let count = requests.clone().map(<[Step]>::len).sum();
+    let mut places = FxHashMap::with_capacity_and_hasher(count, Default::default());
+    let (mut keys, mut actions) = (Vec::with_capacity(count), Vec::new());
+    let mut steps = Packed(Vec::with_capacity(count * 2 + 8));
+    steps.array(count * 2);
+    for request in requests {
+        for (index, step) in request.iter().enumerate() {
+            let key = *places.entry(step.place).or_insert_with(|| push(&mut keys, step.place));
+            let shared = actions.iter().rev().take(RECENT).position(|&it| it == &step.action);
+            let action = match shared {
+                Some(back) => actions.len() - back,
+                None => push(&mut actions, &step.action),
+            } as f64;
+            steps.numbers([key as f64, if index + 1 < request.len() { -action } else { action }]);
+        }
+    }
+
+    let mut operations = Packed(Vec::with_capacity(128));
+    operations.array(actions.len());
+    for action in actions {
+        let numbers = action.operation(&mut setting);
+        operations.array(numbers.len());
+        operations.numbers(numbers);
+    }
+
+    let Range { start, end } = if now.is_some() { 0..u64::MAX } else { setting.valid };
+    let mut argument = Packed(Vec::with_capacity(operations.0.len() + steps.0.len() + 36));
+    argument.numbers([start as f64, end as f64]);
+    argument.0.extend(operations.0);
+    argument.0.extend(steps.0);
+    argument.numbers(now.iter().flat_map(|now| [now.steady as f64, now.calendar as f64]));
+
+    let size = keys.len() * (prefix.len() + Place::LENGTH) + argument.0.len();
+    let mut command = SCRIPT.command(keys.len(), size);
+    let mut name = Vec::from(prefix);
+    for place in keys {
+        name.truncate(prefix.len());
+        name.extend(place.name());
+        command.arg(&name[..]);
+    }
+    command.arg(&argument.0[..]);
+    command
+}
+
+/// Adds an item, and returns its index as Lua counts.
+fn push<T>(list: &mut Vec<T>, item: T) -> usize {
+    list.push(item);
+    list.len()
+}
+
+/// Numbers and arrays in MessagePack, which Redis turns into Lua tables in one call.
+struct Packed(Vec<u8>);
+
+impl Packed {
+    fn array(&mut self, length: usize) {
+        self.0.push(0xdd);
+        self.0.extend((length as u32).to_be_bytes());
+    }
+
+    /// Every number here is whole.
+    fn numbers(&mut self, numbers: impl IntoIterator<Item = f64>) {
+        for number in numbers {
+            if (-32.0..128.0).contains(&number) {
+                self.0.push(number as i8 as u8);
+            } else {
+                self.0.push(0xcb);
+                self.0.extend(number.to_be_bytes());
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What a step does, as the numbers that the script's functions take.
+
+use std::ops::Range;
+
+use penstock::Limit;
+use penstock::algorithm::{Ask, Bucket, CEILING, Calendar, Change, Effect, Mechanism};
+use smallvec::SmallVec;
+
+/// How far Redis's clock may be from where it is expected, and a call with windows still run.
+const CLOCK_LEEWAY: u64 = 2_000_000;
+
+/// What to do to a key.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Action {
+    /// Decides. Slots that it grants belong to `holder`.
+    Ask { limit: Limit, ask: Ask, holder: u64 },
+    /// Applies a change that returns permits to a limit with a rate.
+    GiveBack { limit: Limit, change: Change },
+    /// Renews a holder's slots, or frees some or all of them.
+    Hold { holder: u64, before: u64, after: u64 },
+    /// Forgets the usage.
+    Forget,
+}
+
+/// What the operations of one call have in common. Times are microseconds on Redis's clock.
+#[derive(Clone, Debug)]
+pub(crate) struct Setting {
+    /// When the call is expected to run.
+    pub(crate) expected: u64,
+    /// When it may run. Operations narrow this.
+    pub(crate) valid: Range<u64>,
+    pub(crate) slot_lifetime: u64,
+}
+
+/// The script's functions, in the order of `kinds` in main.lua.
+#[derive(Clone, Copy)]
+enum Kind {
+    Bucket = 1,
+    BucketRefund,
+    Fixed,
+    FixedRefund,
+    Sliding,
+    SlidingRefund,
+    Slots,
+    Hold,
+    Forget,
+}
+
+/// A function's number, and then its arguments.
+struct Operation(SmallVec<[f64; 13]>);
+
+impl Operation {
+    fn new(kind: Kind) -> Self {
+        Self(SmallVec::from_slice(&[kind as u8 as f64]))
+    }
+
+    fn and(mut self, numbers: impl IntoIterator<Item = u64>) -> Self {
+        self.0.extend(numbers.into_iter().map(|number| number.min(CEILING) as f64));
+        self
+    }
+
+    /// Adds the most usage at which `ask` is granted, which is `None` if it never is.
+    fn and_most(mut self, most: Option<u64>, ask: Ask) -> Self {
+        let most = most.map_or(-1.0, |most| most as f64);
+        self.0.push(if ask.effect == Effect::Force { f64::MAX } else { most });
+        self
+    }
+}
+
+impl Action {
+    pub(super) fn operation(&self, setting: &mut Setting) -> SmallVec<[f64; 13]> {
+        let operation = match *self {
+            Self::Ask { ref limit, ask, holder } => decide(limit, ask, holder, setting),
+            Self::GiveBack { ref limit, change } => give_back(limit, change),
+            Self::Hold { holder, before, after } => {
+                Operation::new(Kind::Hold).and([holder, before, after, setting.slot_lifetime])
+            }
+            Self::Forget => Operation::new(Kind::Forget),
+        };
+        operation.0
+    }
+}
+
+fn decide(limit: &Limit, ask: Ask, holder: u64, setting: &mut Setting) -> Operation {
+    let cost = if ask.effect == Effect::Peek { 0 } else { ask.cost };
+    let counting = |kind| {
+        let most = limit.capacity().checked_sub(ask.cost.max(1));
+        Operation::new(kind).and_most(most, ask).and([cost])
+    };
+    match limit.mechanism() {
+        Mechanism::Bucket(bucket) => pour(bucket, ask, cost),
+        Mechanism::Fixed(window) => counting(Kind::Fixed).and(windows(window.calendar(), setting)),
+        Mechanism::Sliding(window) => {
+            counting(Kind::Sliding).and([window.period(), window.slice()])
+        }
+        Mechanism::Concurrency(_) => counting(Kind::Slots).and([holder, setting.slot_lifetime]),
+    }
+}
+
+fn pour(bucket: &Bucket, ask: Ask, cost: u64) -> Operation {
+    let (units, decimals) = bucket.count().digits();
+    let most = bucket.most_debt(ask);
+    let (price, price_ticks) = bucket.time_for(cost);
+    let warm_up = bucket.warm_up().map(|_| <[u64; 2]>::from(bucket.time_for(3)));
+    Operation::new(Kind::Bucket)
+        .and([units, decimals.into()])
+        .and_most(most.map(|most| (most / u128::from(units)) as u64), ask)
+        .and([most.map_or(0, |most| (most % u128::from(units)) as u64), cost, price, price_ticks])
+        .and([ask.reserve.into(), bucket.debt_as_time().into(), bucket.warm_up().unwrap_or(0)])
+        .and(warm_up.into_iter().flatten())
+}
+
+fn give_back(limit: &Limit, change: Change) -> Operation {
+    let (permits, receipt) = (change.returned(), change.receipt());
+    match limit.mechanism() {
+        Mechanism::Bucket(bucket) => {
+            let (units, decimals) = bucket.count().digits();
+            let period = bucket.ticks_per_permit() / 10_u64.pow(decimals.into());
+            Operation::new(Kind::BucketRefund)
+                .and([permits, units, decimals.into(), period, bucket.burst(), bucket.queue()])
+                .and([matches!(change, Change::Withdraw(_)).into()])
+                .and(receipt.iter().flat_map(|receipt| [receipt.permits, receipt.at, receipt.mark]))
+        }
+        Mechanism::Sliding(window) => Operation::new(Kind::SlidingRefund)
+            .and([permits])
+            .and(receipt.map(|receipt| receipt.at.saturating_add(window.period()))),
+        // Slots are freed by `Action::Hold`. Here their key reads as empty, and stays as it is.
+        Mechanism::Fixed(_) | Mechanism::Concurrency(_) => Operation::new(Kind::FixedRefund)
+            .and([permits])
+            .and(receipt.map(|receipt| receipt.mark)),
+    }
+}
+
+/// The end of a window, and the length of those after it, for as long as the call stays valid.
+fn windows(calendar: &Calendar, setting: &mut Setting) -> [u64; 2] {
+    let series_from = |time| {
+        let first_end = calendar.end_of(time);
+        [first_end, (calendar.end_of(first_end) - first_end).max(1)]
+    };
+    let expected = setting.expected;
+    let mut valid = expected.saturating_sub(CLOCK_LEEWAY)..expected + CLOCK_LEEWAY;
+    let mut series = series_from(valid.start);
+    let [first_end, length] = series;
+    let fits = |time: u64| {
+        let windows_after = time.checked_sub(first_end).map_or(0, |past| past / length + 1);
+        calendar.end_of(time) == first_end + windows_after * length
+    };
+    if !fits(expected) || !fits(valid.end - 1) {
+        // The zone's clocks are changing, so vouch for two windows only.
+        series = series_from(expected);
+        valid = expected..series[0] + series[1];
+    }
+    setting.valid = setting.valid.start.max(valid.start)..setting.valid.end.min(valid.end);
+    series
+}

@@ -1,0 +1,58 @@
+//! The names of the keys that hold usage.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use penstock::Limit;
+use penstock::store::Key;
+
+use crate::client::slot_of;
+
+/// Where one key's usage of one limit is kept: 102 secretly keyed bits, at the top of the number.
+///
+/// The first 18 depend on the client alone and are the hash tag, so a client's limits share a
+/// Cluster slot. With the default prefix, a name just fits one of Redis's 32-byte allocations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place(pub(crate) u128);
+
+impl Place {
+    pub(crate) const LENGTH: usize = 19;
+    const UNUSED_BITS: u32 = 26;
+
+    pub(crate) fn new(key: Key, limit: &Limit) -> Self {
+        let account = u128::from(key.scope.0) ^ u128::from(limit.identity()) << 52;
+        Self((key.client.0 >> Self::UNUSED_BITS ^ account) << Self::UNUSED_BITS)
+    }
+
+    /// The key's name after the prefix, such as `{Zm9}vYmFyYmF6cXV1`.
+    pub(crate) fn name(self) -> [u8; Self::LENGTH] {
+        let (mut text, mut name) = ([0; 20], [b'{'; Self::LENGTH]);
+        _ = BASE64_URL_SAFE_NO_PAD.encode_slice(&self.0.to_be_bytes()[..15], &mut text);
+        name[1..4].copy_from_slice(&text[..3]);
+        name[4] = b'}';
+        name[5..].copy_from_slice(&text[3..17]);
+        name
+    }
+
+    pub(crate) fn slot(self) -> u16 {
+        slot_of(&self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock::IntoLimits;
+    use penstock::store::{Scope, Secret};
+
+    use super::*;
+
+    #[test]
+    fn names_are_the_same_in_every_release() {
+        let client = Secret([7; 16]).digest().part(b"alice").finish();
+        let name = |rule, limit: &str| {
+            let key = Key { client, scope: Scope::named(rule) };
+            String::from_utf8(Place::new(key, &limit.into_limits().unwrap()[0]).name().into())
+        };
+        assert_eq!(name("api", "10/min").unwrap(), "{gEC}bDcuAbEHJI6-II");
+        assert!(name("login", "5/h").unwrap().starts_with("{gEC}"));
+    }
+}

@@ -1,0 +1,88 @@
+//! Correcting and forgetting usage, wherever it was charged.
+
+use penstock::algorithm::{Ask, Effect};
+use penstock::store::{Adjustment, Change, Key, Pending, StoreError};
+use penstock::{Algorithm, Limit};
+use smallvec::SmallVec;
+
+use super::batcher::Ticket;
+use super::{Shared, is_in_redis, local};
+use crate::OnFailure;
+use crate::script::{Action, Place, Step};
+
+type Done = Pending<'static, Result<(), StoreError>>;
+
+impl Shared {
+    pub(super) fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Done {
+        let mut tickets = SmallVec::new();
+        for adjustment in adjustments {
+            let receipt = adjustment.change.receipt();
+            if !is_in_redis(adjustment.sharing) || receipt.is_some_and(local::is_own) {
+                self.local.adjust(adjustment, self.fleet.member());
+                continue;
+            }
+            let place = Place::new(adjustment.key, adjustment.limit);
+            if receipt.is_none()
+                && self.on_failure == OnFailure::Local
+                && !self.can_ask(self.batcher.lane_of(place))
+            {
+                self.local.adjust(adjustment, self.fleet.member());
+            }
+            tickets.extend(self.adjust_in_redis(adjustment));
+            if !is_concurrency(adjustment.limit) {
+                self.forget_refusals_of(place);
+            }
+        }
+        all_done(tickets)
+    }
+
+    /// Queues the change, unless it changes nothing.
+    pub(super) fn adjust_in_redis(&self, adjustment: &Adjustment<'_>) -> Option<Ticket> {
+        let &Adjustment { key, limit, change, .. } = adjustment;
+        let place = Place::new(key, limit);
+        let action = match change {
+            Change::Overspend(permits @ 1..) => {
+                let ask = Ask::charge(permits).with(Effect::Force);
+                let holder = if is_concurrency(limit) { self.slots.new_holder() } else { 0 };
+                Action::Ask { limit: limit.clone(), ask, holder }
+            }
+            _ if change.returned() == 0 => return None,
+            _ if is_concurrency(limit) => self.slots.free(change.receipt()?, change.returned()),
+            _ => Action::GiveBack { limit: limit.clone(), change },
+        };
+        Some(self.batcher.submit_one(Step { place, action }))
+    }
+
+    pub(super) fn reset(&self, key: Key, limits: &[Limit]) -> Done {
+        self.local.reset(key, limits);
+        let forget = |limit| {
+            let place = Place::new(key, limit);
+            self.leases.void(place);
+            let ticket = self.batcher.submit_one(Step { place, action: Action::Forget });
+            self.forget_refusals_of(place);
+            ticket
+        };
+        all_done(limits.iter().filter(|limit| !is_concurrency(limit)).map(forget).collect())
+    }
+
+    /// Call this after queueing the change, so that whatever is asked from now on sees it.
+    pub(super) fn forget_refusals_of(&self, place: Place) {
+        self.refusals.iter().for_each(|refusals| refusals.forget_those_of(place));
+    }
+}
+
+fn is_concurrency(limit: &Limit) -> bool {
+    limit.algorithm() == Algorithm::Concurrency
+}
+
+fn all_done(tickets: SmallVec<[Ticket; 3]>) -> Done {
+    if tickets.is_empty() {
+        return Pending::ready(Ok(()));
+    }
+    Pending::new(async move {
+        for mut ticket in tickets {
+            ticket.outcome().await?;
+        }
+        Ok(())
+    })
+}

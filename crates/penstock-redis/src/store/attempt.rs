@@ -1,0 +1,358 @@
+//! Deciding one request, whose claims may be kept in several places.
+//!
+//! Usually all are in one lane of Redis, and one script call charges all or none. Otherwise they
+//! are taken part by part: leases, this node's own limits, and then each Cluster slot. After a
+//! refusal, the parts before it are given back and those after it are only looked at.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use penstock::algorithm::{Ask, Effect};
+use penstock::store::{Change, Claim, Mode, Request, Sharing};
+use penstock::{Algorithm, Decision, Outcome};
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::batcher::Ticket;
+use super::leases::Block;
+use super::refusals::Stamp;
+use super::{Shared, is_in_redis, local};
+use crate::OnFailure;
+use crate::script::{Action, Place, Seen, Step};
+
+pub(super) struct Attempt<'a, 'r> {
+    shared: &'a Arc<Shared>,
+    request: &'a mut Request<'r>,
+    deadline: Instant,
+    /// The claims that Redis must decide, with those of one lane together.
+    remote: SmallVec<[Remote; 1]>,
+    /// What Redis saw of them, in that order.
+    seen: SmallVec<[Seen; 1]>,
+    /// Which of them are in the latest part.
+    part: Range<usize>,
+    ticket: Option<Ticket>,
+    /// What to give back, by the index of its claim, unless the attempt is committed.
+    taken: Vec<(usize, Taken)>,
+    is_refused: bool,
+    is_degraded: bool,
+    /// What remembering a refusal needs.
+    stamp: Option<Stamp>,
+}
+
+pub(super) struct Remote {
+    pub(super) claim: usize,
+    pub(super) place: Place,
+    lane: u16,
+    /// Who holds its slots, under a concurrency limit.
+    holder: u64,
+}
+
+enum Taken {
+    Leased(Arc<Block>),
+    Locally,
+    /// With the answer that holds once it is given back.
+    InRedis(Decision),
+}
+
+impl<'a, 'r> Attempt<'a, 'r> {
+    /// Goes as far as it can without waiting.
+    pub(super) fn begin(
+        shared: &'a Arc<Shared>,
+        request: &'a mut Request<'r>,
+        deadline: Instant,
+    ) -> Self {
+        let mut attempt = Self {
+            shared,
+            request,
+            deadline,
+            remote: SmallVec::new(),
+            seen: SmallVec::new(),
+            part: 0..0,
+            ticket: None,
+            taken: Vec::new(),
+            is_refused: false,
+            is_degraded: false,
+            stamp: None,
+        };
+        let own = attempt.sort_claims();
+        let is_recalled = attempt.recall();
+        if !own.is_empty() {
+            attempt.decide_locally(&own, !attempt.remote.is_empty());
+        }
+        if is_recalled && attempt.is_refused {
+            shared.stats().remembered.fetch_add(1, Relaxed);
+            attempt.stamp = None;
+        } else {
+            attempt.seen.clear();
+            attempt.send_next_part();
+        }
+        attempt
+    }
+
+    pub(super) fn is_decided(&self) -> bool {
+        self.ticket.is_none()
+    }
+
+    pub(super) async fn finish(&mut self) {
+        while let Some(ticket) = &mut self.ticket {
+            match ticket.outcome().await {
+                Ok(seen) => self.accept(seen),
+                Err(_) => {
+                    self.free_uncertain_slots();
+                    self.stand_in();
+                }
+            }
+            self.ticket = None;
+            self.send_next_part();
+        }
+    }
+
+    /// Keeps what was granted. The caller now has the receipts, and so the duty to free slots.
+    pub(super) fn commit(&mut self) {
+        let (shared, is_charged) = (self.shared, self.effect() == Effect::Charge);
+        for (index, taken) in self.taken.drain(..) {
+            let claim = &self.request.claims[index];
+            match taken {
+                Taken::InRedis(_) if holds_slots(claim) => {
+                    shared.slots.keep(Place::new(claim.key, claim.limit), claim.receipt);
+                }
+                Taken::Leased(_) => _ = shared.stats().leased.fetch_add(1, Relaxed),
+                _ => {}
+            }
+        }
+        for remote in self.remote.iter().filter(|_| is_charged) {
+            let claim = &self.request.claims[remote.claim];
+            if may_lease(claim, self.request.mode) && !claim.decision.is_degraded() {
+                shared.lease_if_hot(remote.place, claim);
+            }
+        }
+        if let (Some(refusals), Some(stamp)) = (&shared.refusals, self.stamp.take()) {
+            if self.is_refused {
+                let seen = std::mem::take(&mut self.seen);
+                refusals.remember(stamp, self.request, &self.remote, seen, shared.now());
+            } else {
+                refusals.forget(stamp);
+            }
+        }
+    }
+
+    /// Serves what leases can, notes what needs Redis, and returns the claims on this node's own limits.
+    fn sort_claims(&mut self) -> SmallVec<[usize; 4]> {
+        let (shared, mut own) = (self.shared, SmallVec::new());
+        for (index, claim) in self.request.claims.iter_mut().enumerate() {
+            if !is_in_redis(claim.sharing) {
+                own.push(index);
+                continue;
+            }
+            let place = Place::new(claim.key, claim.limit);
+            if may_lease(claim, self.request.mode)
+                && let Some(block) = shared.leases.take(place, claim, shared.now())
+            {
+                claim.decision = block.decision(shared.now());
+                self.taken.push((index, Taken::Leased(block)));
+                continue;
+            }
+            let holder = if holds_slots(claim) { shared.slots.new_holder() } else { 0 };
+            let lane = shared.batcher.lane_of(place);
+            self.remote.push(Remote { claim: index, place, lane, holder });
+        }
+        if self.remote.iter().any(|remote| remote.lane != self.remote[0].lane) {
+            // A limit on everyone goes last, so that one refused client never takes from the rest.
+            let (everyone, claims) =
+                (shared.fleet.secret().digest().finish(), &self.request.claims);
+            self.remote.sort_by_key(|it| (claims[it.claim].key.client == everyone, it.lane));
+        }
+        own
+    }
+
+    /// Answers the remote claims from an earlier refusal, if there is one to go by.
+    fn recall(&mut self) -> bool {
+        let Some(refusals) = &self.shared.refusals else { return false };
+        if self.remote.is_empty() || self.request.mode == Mode::Peek {
+            return false;
+        }
+        let stamp = *self.stamp.insert(refusals.stamp(&self.remote, self.shared.now()));
+        let Some(seen) = refusals.recall(stamp, self.request, &self.remote) else { return false };
+        self.seen = seen;
+        if !self.peek_at(0..self.remote.len()) {
+            self.refuse();
+        }
+        true
+    }
+
+    fn send_next_part(&mut self) {
+        while let Some(&Remote { lane, .. }) = self.remote.get(self.part.end) {
+            let rest = &self.remote[self.part.end..];
+            let length = rest.iter().take_while(|remote| remote.lane == lane).count();
+            self.part = self.part.end..self.part.end + length;
+            if self.shared.can_ask(lane) {
+                let steps = rest[..length].iter().map(|remote| self.step(remote)).collect();
+                self.ticket = Some(self.shared.batcher.submit(lane, steps, self.deadline));
+                return;
+            }
+            self.stand_in();
+        }
+    }
+
+    fn step(&self, &Remote { claim, place, holder, .. }: &Remote) -> Step {
+        let claim = &self.request.claims[claim];
+        let (limit, ask) = (claim.limit.clone(), self.ask(claim.cost));
+        Step { place, action: Action::Ask { limit, ask, holder } }
+    }
+
+    /// Works out the answers of the latest part from what the script saw.
+    fn accept(&mut self, seen: SmallVec<[Seen; 1]>) {
+        self.seen.resize_with(self.part.start, Seen::default);
+        self.seen.extend(seen);
+        if !self.peek_at(self.part.clone()) {
+            return self.refuse();
+        }
+        if self.effect() == Effect::Peek {
+            return;
+        }
+        for index in self.part.clone() {
+            let remote = &self.remote[index];
+            let (ask, is_last) = (self.ask(self.request.claims[remote.claim].cost), self.is_last());
+            let claim = &mut self.request.claims[remote.claim];
+            if !is_last || holds_slots(claim) {
+                self.taken.push((remote.claim, Taken::InRedis(claim.decision)));
+            }
+            (claim.decision, claim.receipt) = self.seen[index].charge(claim.limit, ask);
+            if holds_slots(claim) {
+                claim.receipt.mark = remote.holder;
+            }
+        }
+    }
+
+    /// Gives these remote claims their uncharged answers, and says whether all would be granted.
+    fn peek_at(&mut self, indexes: Range<usize>) -> bool {
+        indexes.fold(true, |all_pass, index| {
+            let at = self.remote[index].claim;
+            let ask = self.request.ask(self.request.claims[at].cost);
+            let claim = &mut self.request.claims[at];
+            claim.decision = self.seen[index].peek(claim.limit, ask);
+            all_pass && claim.decision.is_allowed()
+        })
+    }
+
+    /// Answers the latest part as `on_failure` says.
+    fn stand_in(&mut self) {
+        if !std::mem::replace(&mut self.is_degraded, true) {
+            self.shared.stats().degraded.fetch_add(1, Relaxed);
+        }
+        self.stamp = None;
+        let part: SmallVec<[usize; 4]> =
+            self.remote[self.part.clone()].iter().map(|remote| remote.claim).collect();
+        match self.shared.on_failure {
+            OnFailure::Local => self.decide_locally(&part, !self.is_last()),
+            OnFailure::Allow => {}
+            OnFailure::Refuse => {
+                // What another limit has refused already is refused by that limit.
+                self.request.unavailable |= !self.is_refused;
+                self.refuse();
+            }
+        }
+        for index in part {
+            let claim = &mut self.request.claims[index];
+            let granted = Decision::new(Outcome::Allowed, 0, claim.limit.capacity(), 0);
+            claim.decision = match self.shared.on_failure {
+                OnFailure::Local => claim.decision,
+                OnFailure::Refuse if self.request.unavailable => local::NOT_NOW,
+                OnFailure::Allow | OnFailure::Refuse => granted,
+            }
+            .degraded();
+        }
+    }
+
+    fn decide_locally(&mut self, claims: &[usize], more_follow: bool) {
+        let mode = match self.effect() {
+            Effect::Peek => Mode::Peek,
+            _ if more_follow => Mode::Reserve,
+            _ => self.request.mode,
+        };
+        if !self.shared.local.decide(self.request, claims, mode, self.shared.fleet.member()) {
+            return self.refuse();
+        }
+        for &index in claims.iter().filter(|_| mode != Mode::Peek) {
+            if more_follow || holds_slots(&self.request.claims[index]) {
+                self.taken.push((index, Taken::Locally));
+            }
+        }
+    }
+
+    /// Gives back all that was taken, and restates those claims' answers as uncharged.
+    fn refuse(&mut self) {
+        self.is_refused = true;
+        let shared = self.shared;
+        for (index, taken) in std::mem::take(&mut self.taken) {
+            let claim = &mut self.request.claims[index];
+            let refund = claim.adjustment(Change::Refund(claim.cost, claim.receipt));
+            match taken {
+                Taken::Leased(block) => {
+                    block.put_back(claim.cost);
+                    claim.decision = block.decision(shared.now());
+                }
+                Taken::InRedis(uncharged) => {
+                    claim.decision = uncharged;
+                    shared.adjust_in_redis(&refund);
+                }
+                Taken::Locally => {
+                    let was_degraded = claim.decision.is_degraded();
+                    shared.local.adjust(&refund, shared.fleet.member());
+                    shared.local.decide(self.request, &[index], Mode::Peek, shared.fleet.member());
+                    let decision = &mut self.request.claims[index].decision;
+                    *decision = if was_degraded { decision.degraded() } else { *decision };
+                }
+            }
+        }
+    }
+
+    /// Frees the slots that the latest part may or may not have been granted.
+    fn free_uncertain_slots(&self) {
+        for &Remote { claim, place, holder, .. } in &self.remote[self.part.clone()] {
+            if holder != 0 && self.effect() == Effect::Charge {
+                let before = self.request.claims[claim].cost;
+                let action = Action::Hold { holder, before, after: 0 };
+                self.shared.batcher.submit_one(Step { place, action });
+            }
+        }
+    }
+
+    fn is_last(&self) -> bool {
+        self.part.end == self.remote.len()
+    }
+
+    fn effect(&self) -> Effect {
+        if self.is_refused { Effect::Peek } else { self.request.ask(1).effect }
+    }
+
+    /// What the latest part asks. Any but the last is reserved, since it may be given back.
+    fn ask(&self, cost: u64) -> Ask {
+        let ask = self.request.ask(cost);
+        Ask { effect: self.effect(), reserve: ask.reserve || !self.is_last(), ..ask }
+    }
+}
+
+/// A caller who stops waiting gets no receipts, so nobody else could free its slots.
+impl Drop for Attempt<'_, '_> {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.free_uncertain_slots();
+        }
+        self.refuse();
+    }
+}
+
+fn holds_slots(claim: &Claim<'_>) -> bool {
+    claim.limit.algorithm() == Algorithm::Concurrency && claim.cost > 0
+}
+
+/// Permits from a lease have no receipt, no turn in a queue and no price of their own.
+fn may_lease(claim: &Claim<'_>, mode: Mode) -> bool {
+    claim.sharing == Sharing::Leased
+        && mode == Mode::Charge
+        && claim.cost > 0
+        && matches!(claim.limit.algorithm(), Algorithm::FixedWindow | Algorithm::TokenBucket)
+        && claim.limit.warm_up().is_none()
+}

@@ -1,0 +1,199 @@
+//! Putting concurrent requests into one script call.
+//!
+//! There is no timer. A request is sent at once unless two calls are already out, and those that
+//! gather meanwhile go together. A script's keys must share a slot, so a Cluster has a lane for
+//! each slot; any other Redis has one lane. Within a lane, requests run in the order given.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use penstock::Clock;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::client::{Call, closed};
+use crate::script::{self, Place, Reply, SCRIPT, Seen, Setting, Step};
+use crate::{Error, Redis, RedisStoreBuilder};
+
+/// The most requests in a call. More would save little, and keep Redis's other clients waiting.
+const FULL: usize = 64;
+/// Calls that may be out on a lane: a second keeps Redis busy while the first's reply is read.
+const CALLS: usize = 2;
+/// The same when they are full, which only a distant Redis needs.
+const FULL_CALLS: usize = 64;
+/// Deadlines are this much early, since timers and wake-ups are a little late.
+const MARGIN: Duration = Duration::from_millis(3);
+
+pub(super) type Steps = SmallVec<[Step; 1]>;
+/// What each step saw.
+pub(super) type Outcome = Result<SmallVec<[Seen; 1]>, Error>;
+
+pub(super) struct Batcher {
+    redis: Redis,
+    lanes: Mutex<FxHashMap<u16, Lane>>,
+    slot_lifetime: u64,
+    manual_clock: Option<Clock>,
+    /// One moment on both of our clocks, the second in microseconds since the epoch.
+    origin: (Instant, i64),
+}
+
+struct Lane {
+    waiting: VecDeque<Job>,
+    senders: usize,
+    /// The latest deadline of any request so far.
+    latest: Instant,
+}
+
+struct Job {
+    steps: Steps,
+    deadline: Instant,
+    answer: oneshot::Sender<Outcome>,
+}
+
+/// The outcome of steps that run whether or not it is awaited.
+pub(super) struct Ticket(oneshot::Receiver<Outcome>);
+
+impl Ticket {
+    pub(super) async fn outcome(&mut self) -> Outcome {
+        (&mut self.0).await.unwrap_or_else(|_| Err(closed()))
+    }
+}
+
+impl Batcher {
+    pub(super) fn new(redis: Redis, settings: &RedisStoreBuilder) -> Self {
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            redis,
+            lanes: Mutex::default(),
+            slot_lifetime: settings.slot_lifetime.as_micros() as u64,
+            manual_clock: settings.manual_clock.clone(),
+            origin: (Instant::now(), unix.as_micros() as i64),
+        }
+    }
+
+    /// When what begins now must be answered.
+    pub(super) fn deadline(&self) -> Instant {
+        let timeout = self.redis.router.timeout;
+        Instant::now() + (timeout - MARGIN.min(timeout / 10))
+    }
+
+    pub(super) fn lane_of(&self, place: Place) -> u16 {
+        if self.redis.router.is_cluster() { place.slot() } else { 0 }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.lanes.lock().is_empty()
+    }
+
+    /// Queues one step by itself.
+    pub(super) fn submit_one(self: &Arc<Self>, step: Step) -> Ticket {
+        self.submit(self.lane_of(step.place), Steps::from_buf([step]), self.deadline())
+    }
+
+    /// Queues steps that are charged together or not at all.
+    pub(super) fn submit(self: &Arc<Self>, lane: u16, steps: Steps, deadline: Instant) -> Ticket {
+        let (answer, ticket) = oneshot::channel();
+        let mut lanes = self.lanes.lock();
+        let new = || Lane { waiting: VecDeque::new(), senders: 0, latest: deadline };
+        let Lane { waiting, senders, latest } = lanes.entry(lane).or_insert_with(new);
+        waiting.push_back(Job { steps, deadline, answer });
+        // A request that has been to another slot first must not wait out a younger call.
+        let is_pressed = deadline + MARGIN / 2 < *latest;
+        *latest = deadline.max(*latest);
+        let is_full = waiting.len() % FULL == 0 && *senders < FULL_CALLS;
+        if *senders < CALLS || is_full || is_pressed {
+            *senders += 1;
+            drop(lanes);
+            self.redis.runtime.spawn(self.clone().drain(lane));
+        }
+        Ticket(ticket)
+    }
+
+    async fn drain(self: Arc<Self>, lane: u16) {
+        let mut is_first = true;
+        while let Some(jobs) = self.take(lane, is_first) {
+            self.run(lane, jobs).await;
+            is_first = false;
+        }
+    }
+
+    /// The next call's requests, or `None` if this sender is no longer needed.
+    fn take(&self, lane: u16, is_first: bool) -> Option<Vec<Job>> {
+        let mut lanes = self.lanes.lock();
+        let Entry::Occupied(mut entry) = lanes.entry(lane) else { return None };
+        let Lane { waiting, senders, .. } = entry.get_mut();
+        if !waiting.is_empty() && (is_first || *senders <= CALLS || waiting.len() >= FULL) {
+            return Some(waiting.drain(..waiting.len().min(FULL)).collect());
+        }
+        *senders -= 1;
+        if *senders == 0 {
+            entry.remove();
+        }
+        None
+    }
+
+    async fn run(&self, lane: u16, mut jobs: Vec<Job>) {
+        let now = Instant::now();
+        for late in jobs.extract_if(.., |job| job.deadline <= now) {
+            let error = Error::Unavailable("requests come faster than Redis answers".into());
+            self.redis.router.dialer.stats.warn_of_degradation(&error);
+            _ = late.answer.send(Err(error));
+        }
+        let Some(deadline) = jobs.iter().map(|job| job.deadline).min() else { return };
+        let mut reply = self.call(lane, &jobs, deadline).await;
+        if let Err(error) = &reply {
+            self.redis.router.dialer.stats.warn_of_degradation(error);
+        }
+        for Job { steps, answer, .. } in jobs {
+            let outcome = reply.as_mut().map_err(|error| error.clone()).and_then(|reply| {
+                // Every step's state is taken from the reply, so that the next job finds its own.
+                let seen: SmallVec<_> = steps.iter().filter_map(|step| reply.next(step)).collect();
+                if seen.len() == steps.len() { Ok(seen) } else { Err(unreadable()) }
+            });
+            _ = answer.send(outcome);
+        }
+    }
+
+    /// Runs the script, and again if it did nothing because Redis's clock was not where we thought.
+    async fn call(&self, slot: u16, jobs: &[Job], deadline: Instant) -> Result<Reply, Error> {
+        let router = &self.redis.router;
+        let mut lead = router.clock_lead(slot);
+        loop {
+            let on_redis = |instant| (self.unix_micros(instant) + lead).max(0) as u64;
+            let manual = self.manual_clock.as_ref().map(Clock::now);
+            let setting = Setting {
+                expected: manual.map_or_else(|| on_redis(Instant::now()), |now| now.calendar),
+                valid: 0..on_redis(deadline),
+                slot_lifetime: self.slot_lifetime,
+            };
+            let requests = jobs.iter().map(|job| &job.steps[..]);
+            let command = &script::call(requests, &self.redis.prefix, setting, manual);
+            let call = Call { slot, command, script: Some(&SCRIPT), is_decision: true, deadline };
+            let reply = Reply::parse(router.send(call).await?).ok_or_else(unreadable)?;
+
+            let now = Instant::now();
+            lead = reply.redis_time as i64 - self.unix_micros(now);
+            router.set_clock_lead(slot, lead);
+            if reply.has_run() {
+                return Ok(reply);
+            } else if now >= deadline {
+                return Err(Error::Unavailable("Redis did not get to the request in time".into()));
+            }
+        }
+    }
+
+    fn unix_micros(&self, instant: Instant) -> i64 {
+        self.origin.1 + instant.duration_since(self.origin.0).as_micros() as i64
+    }
+}
+
+fn unreadable() -> Error {
+    Error::Rejected(
+        "a key under the store's prefix holds something that Penstock did not write".into(),
+    )
+}

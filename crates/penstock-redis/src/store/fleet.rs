@@ -1,0 +1,132 @@
+//! What the nodes must agree on: the secret of their digests, and who is alive.
+//!
+//! Every heartbeat offers this node's secret and adopts the one that Redis then has. So an emptied
+//! Redis gets the secret back from whichever node comes first, and all end up with the same.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use penstock::store::Secret;
+use redis::cmd;
+use tokio::time::Instant;
+
+use crate::client::{Call, read, slot_of};
+use crate::{Error, Redis, Script};
+
+/// A node that has not been heard from for this long is no longer counted.
+const LIFETIME: Duration = Duration::from_secs(3);
+
+static HEARTBEAT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fleet.lua")));
+
+/// A node's place among those that are alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Member {
+    /// A random number that names this node until it ends.
+    pub id: u64,
+    /// Its place in the order of ids, from zero.
+    pub rank: u32,
+    /// How many are alive, this one included. One until Redis has been reached.
+    pub nodes: u32,
+}
+
+pub(super) struct Fleet {
+    view: ArcSwap<View>,
+    /// One more than the reconnections that the secret has been checked after. Zero until it has been.
+    agreed: AtomicU64,
+}
+
+#[derive(Clone)]
+struct View {
+    secret: Secret,
+    member: Member,
+    /// Until then the list may lack nodes that have not found their way back to it.
+    incomplete_until: Instant,
+    problem: Option<Error>,
+}
+
+/// A number from 1 to 2^52, which Lua holds exactly.
+pub(super) fn random_id() -> u64 {
+    (u128::from_le_bytes(Secret::random().0) as u64 >> 12) + 1
+}
+
+impl Fleet {
+    pub(super) fn new() -> Self {
+        let member = Member { id: random_id(), rank: 0, nodes: 1 };
+        let view = View {
+            secret: Secret::random(),
+            member,
+            incomplete_until: Instant::now(),
+            problem: None,
+        };
+        Self { view: ArcSwap::from_pointee(view), agreed: AtomicU64::new(0) }
+    }
+
+    pub(super) fn secret(&self) -> Secret {
+        self.view.load().secret
+    }
+
+    pub(super) fn member(&self) -> Member {
+        self.view.load().member
+    }
+
+    pub(super) fn problem(&self) -> Option<Error> {
+        self.view.load().problem.clone()
+    }
+
+    /// The last reconnection after which the secret was checked. `None` until this node has joined.
+    pub(super) fn agreed_as_of(&self) -> Option<u64> {
+        self.agreed.load(SeqCst).checked_sub(1)
+    }
+
+    pub(super) async fn beat(&self, redis: &Redis) {
+        let reconnections = redis.router.dialer.reconnections();
+        let mut view = View::clone(&self.view.load());
+        view.problem = view.update(redis).await.err();
+        // On a Cluster, the loss of the secret's shard must not take the others with it.
+        let has_joined = view.problem.is_none() || self.agreed_as_of().is_some();
+        self.view.store(Arc::new(view));
+        if has_joined {
+            self.agreed.store(reconnections + 1, SeqCst);
+        }
+    }
+
+    pub(super) async fn leave(&self, redis: &Redis) {
+        let nodes = nodes_key(redis);
+        _ = redis.run::<()>(&nodes, cmd("ZREM").arg(&nodes).arg(self.member().id)).await;
+    }
+}
+
+impl View {
+    async fn update(&mut self, redis: &Redis) -> Result<(), Error> {
+        let keys = [&*nodes_key(redis), &redis.key("fleet", "", "secret")];
+        let arguments = (self.member.id, &self.secret.0[..], LIFETIME.as_millis() as u64);
+        let (key, command) = HEARTBEAT.invoke(&keys, arguments);
+        let call = Call {
+            slot: slot_of(key.as_bytes()),
+            command: &command,
+            script: Some(&HEARTBEAT),
+            is_decision: false,
+            deadline: Instant::now() + redis.router.dialer.patience,
+        };
+        let (secret, rank, nodes, was_missing): (Vec<u8>, u32, u32, bool) =
+            read(redis.router.send(call).await?)?;
+
+        let foreign =
+            |_| Error::Rejected(format!("`{}` does not hold a secret of 16 bytes", keys[1]));
+        self.secret = Secret(secret.try_into().map_err(foreign)?);
+        if was_missing {
+            self.incomplete_until = Instant::now() + LIFETIME;
+        }
+        if nodes >= self.member.nodes || Instant::now() >= self.incomplete_until {
+            self.member = Member { rank, nodes, ..self.member };
+        }
+        Ok(())
+    }
+}
+
+fn nodes_key(redis: &Redis) -> String {
+    redis.key("fleet", "", "nodes")
+}

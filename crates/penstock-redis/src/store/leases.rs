@@ -1,0 +1,167 @@
+//! Taking a hot key's permits from Redis in blocks.
+//!
+//! A block is an ordinary reservation, so it is charged before any of it is granted, and what is
+//! left of it goes back as a refund. Nobody waits for one: until it comes, claims go to Redis.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use penstock::algorithm::{Ask, Patience};
+use penstock::store::{Adjustment, Change, Claim, Key, Receipt, Sharing};
+use penstock::{Algorithm, Decision, Limit, Outcome};
+
+use super::Shared;
+use super::sharded::Sharded;
+use crate::script::{Action, Place, Step};
+
+/// How long a block may be used, in microseconds, and the span over which demand is counted.
+const LIFE: u64 = 100_000;
+/// The claims in one span that make a key hot.
+const HOT: u64 = 8;
+/// A block takes at most one part in this many of what is left, which leaves some for other nodes.
+const PART: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Leases(Sharded<Lease>);
+
+#[derive(Default)]
+struct Lease {
+    span_began: u64,
+    demand: Demand,
+    earlier_demand: Demand,
+    block: Option<Arc<Block>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    claims: u64,
+    permits: u64,
+}
+
+pub(super) struct Block {
+    key: Key,
+    limit: Limit,
+    /// When it was asked for. Redis charged it later, so what is timed from this ends early.
+    asked: u64,
+    left: AtomicU64,
+    /// Set when Redis has answered, to `None` if it gave nothing.
+    grant: OnceLock<Option<(Decision, Receipt)>>,
+    /// Its charge was wiped out by a reset, so a refund would come out of later charges.
+    is_void: AtomicBool,
+}
+
+impl Leases {
+    /// Notes the demand, and serves it if the key's block can.
+    pub(super) fn take(&self, place: Place, claim: &Claim<'_>, now: u64) -> Option<Arc<Block>> {
+        let mut spot = self.0.lock(place.0);
+        if spot.get().is_none() {
+            spot.set(Lease::default());
+        }
+        let lease = spot.get()?;
+        let age = now.saturating_sub(lease.span_began);
+        if age >= LIFE {
+            let ended = std::mem::take(&mut lease.demand);
+            lease.earlier_demand = if age < 2 * LIFE { ended } else { Demand::default() };
+            lease.span_began = now;
+        }
+        lease.demand.claims += 1;
+        lease.demand.permits = lease.demand.permits.saturating_add(claim.cost);
+
+        let block = lease.block.as_ref().filter(|block| block.serves(claim.limit, now))?;
+        block.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(claim.cost)).ok()?;
+        Some(block.clone())
+    }
+
+    /// A new block and its size, if the key that Redis has just granted `claim` deserves one.
+    fn open(&self, place: Place, claim: &Claim<'_>, now: u64) -> Option<(Arc<Block>, u64)> {
+        let mut spot = self.0.lock(place.0);
+        let lease = spot.get()?;
+        let has_one = lease.block.as_ref().is_some_and(|block| {
+            block.grant.get().is_none()
+                || block.serves(claim.limit, now) && block.left.load(Relaxed) >= claim.cost
+        });
+        let demand = std::cmp::max_by_key(lease.demand, lease.earlier_demand, |it| it.permits);
+        let size = demand.permits.min(claim.decision.remaining() / PART);
+        if has_one || demand.claims < HOT || size / 2 < claim.cost {
+            return None;
+        }
+        let block = Block {
+            key: claim.key,
+            limit: claim.limit.clone(),
+            asked: now,
+            left: AtomicU64::new(0),
+            grant: OnceLock::new(),
+            is_void: AtomicBool::new(false),
+        };
+        Some((lease.block.insert(Arc::new(block)).clone(), size))
+    }
+
+    pub(super) fn void(&self, place: Place) {
+        if let Some(block) = self.0.lock(place.0).remove().and_then(|lease| lease.block) {
+            block.is_void.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn sweep(&self, now: u64) {
+        self.0.retain(|lease| now < lease.span_began + 3 * LIFE);
+    }
+}
+
+impl Block {
+    fn serves(&self, limit: &Limit, now: u64) -> bool {
+        let Some(Some((decision, _))) = self.grant.get() else { return false };
+        let life = match limit.algorithm() {
+            Algorithm::FixedWindow => LIFE.min(decision.reset().as_micros() as u64),
+            _ => LIFE,
+        };
+        now < self.asked + life && *limit == self.limit
+    }
+
+    /// The answer to a claim on it. What other nodes have used since it was taken is not known.
+    pub(super) fn decision(&self, now: u64) -> Decision {
+        let (then, _) = self.grant.get().copied().flatten().unwrap_or_default();
+        let reset =
+            (then.reset().as_micros() as u64).saturating_sub(now.saturating_sub(self.asked));
+        Decision::new(Outcome::Allowed, 0, then.remaining() + self.left.load(Relaxed), reset)
+    }
+
+    pub(super) fn put_back(&self, permits: u64) {
+        self.left.fetch_add(permits, Relaxed);
+    }
+}
+
+impl Shared {
+    pub(super) fn lease_if_hot(self: &Arc<Self>, place: Place, claim: &Claim<'_>) {
+        let Some((block, size)) = self.leases.open(place, claim, self.now()) else { return };
+        let ask = Ask { patience: Patience::QueueUpTo(0), reserve: true, ..Ask::charge(size) };
+        let action = Action::Ask { limit: block.limit.clone(), ask, holder: 0 };
+        let (shared, mut ticket) = (self.clone(), self.batcher.submit_one(Step { place, action }));
+        self.redis.runtime.spawn(async move {
+            let seen = ticket.outcome().await.ok().and_then(|mut seen| seen.pop());
+            let grant = seen.map(|seen| seen.charge(&block.limit, ask));
+            let grant = grant.filter(|(decision, _)| decision.is_allowed());
+            block.put_back(if grant.is_some() { size } else { 0 });
+            _ = block.grant.set(grant);
+            tokio::time::sleep(Duration::from_micros(LIFE)).await;
+            shared.hand_back(&block);
+        });
+    }
+
+    pub(super) fn hand_back_all(&self) {
+        self.leases.0.retain(|lease| {
+            lease.block.iter().for_each(|block| self.hand_back(block));
+            false
+        });
+    }
+
+    fn hand_back(&self, block: &Block) {
+        if let Some(&Some((_, receipt))) = block.grant.get()
+            && let left @ 1.. = block.left.swap(0, Relaxed)
+            && !block.is_void.load(Relaxed)
+        {
+            let (key, limit, change) = (block.key, &block.limit, Change::Refund(left, receipt));
+            drop(self.adjust(&[Adjustment { key, limit, sharing: Sharing::Leased, change }]));
+        }
+    }
+}

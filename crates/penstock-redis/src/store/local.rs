@@ -1,0 +1,98 @@
+//! What this node counts by itself: its own limits, and its share of the fleet's.
+
+use std::borrow::Cow;
+
+use penstock::algorithm::{Now, State};
+use penstock::store::{
+    Adjustment, Change, Claim, Key, MemoryStore, Mode, Receipt, Request, Sharing, Store,
+};
+use penstock::{Clock, Decision, Limit, Outcome, TableStats};
+use smallvec::SmallVec;
+
+use super::Member;
+
+/// A refusal for want of Redis or of a share. Nobody knows when that ends, so it suggests a second.
+pub(super) const NOT_NOW: Decision = Decision::new(Outcome::Refused, 1_000_000, 0, 0);
+/// Set in the time of this node's own receipts. No clock gets so far.
+const OWN: u64 = 1 << 63;
+
+pub(super) struct Local(MemoryStore);
+
+/// Whether this node made the charge, and Redis knows nothing of it.
+pub(super) fn is_own(receipt: Receipt) -> bool {
+    receipt.at & OWN != 0
+}
+
+impl Local {
+    pub(super) fn new(clock: Clock, max_memory: usize) -> Self {
+        Self(MemoryStore::new(clock, max_memory))
+    }
+
+    pub(super) fn stats(&self) -> TableStats {
+        self.0.stats()
+    }
+
+    /// Decides the claims at `indexes`, all or nothing, and says whether they were granted.
+    pub(super) fn decide(
+        &self,
+        request: &mut Request<'_>,
+        indexes: &[usize],
+        mode: Mode,
+        member: Member,
+    ) -> bool {
+        let claims = || indexes.iter().map(|&index| request.claims[index]);
+        let shares: SmallVec<[_; 2]> =
+            claims().map(|claim| share(claim.limit, claim.key, claim.sharing, member)).collect();
+        let own = claims()
+            .zip(&shares)
+            .filter_map(|(claim, share)| Some(Claim { limit: share.as_deref()?, ..claim }));
+        let mut own = [Request { max_wait: request.max_wait, mode, ..Request::new(own) }];
+        if own[0].claims.len() < indexes.len() {
+            own[0].mode = Mode::Peek;
+        }
+        self.0.decide_now(&mut own);
+
+        let mut answers = own[0].claims.iter();
+        indexes.iter().zip(&shares).fold(true, |all_pass, (&index, share)| {
+            let ask = request.ask(request.claims[index].cost);
+            let claim = &mut request.claims[index];
+            match share.as_ref().and_then(|_| answers.next()) {
+                Some(answer) if answer.decision.outcome() != Outcome::TooLarge => {
+                    claim.decision = answer.decision;
+                    claim.receipt = Receipt { at: answer.receipt.at | OWN, ..answer.receipt };
+                }
+                // What is too large for a share may be granted by the whole, or by another node.
+                _ => {
+                    let whole = claim.limit.mechanism().decide(&mut State::Unused, Now::at(0), ask);
+                    claim.decision = if whole.is_allowed() { NOT_NOW } else { whole };
+                }
+            }
+            all_pass && claim.decision.is_allowed()
+        })
+    }
+
+    pub(super) fn adjust(&self, adjustment: &Adjustment<'_>, member: Member) {
+        let &Adjustment { key, limit, sharing, change } = adjustment;
+        let unmarked = |receipt: Receipt| Receipt { at: receipt.at & !OWN, ..receipt };
+        let change = match change {
+            Change::Refund(permits, receipt) => Change::Refund(permits, unmarked(receipt)),
+            Change::Withdraw(receipt) => Change::Withdraw(unmarked(receipt)),
+            other => other,
+        };
+        let limit = &*share(limit, key, sharing, member).unwrap_or(Cow::Borrowed(limit));
+        drop(self.0.adjust(&[Adjustment { key, limit, sharing, change }]));
+    }
+
+    pub(super) fn reset(&self, key: Key, limits: &[Limit]) {
+        drop(self.0.reset(key, limits));
+    }
+}
+
+/// What this node may grant of `limit`. The odd permits go to different nodes for different keys.
+fn share(limit: &Limit, key: Key, sharing: Sharing, member: Member) -> Option<Cow<'_, Limit>> {
+    if sharing == Sharing::Local || member.nodes <= 1 {
+        return Some(Cow::Borrowed(limit));
+    }
+    let first = key.client.0 as u32 % member.nodes;
+    limit.share((first + member.rank) % member.nodes, member.nodes).map(Cow::Owned)
+}

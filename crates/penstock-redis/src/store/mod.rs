@@ -1,0 +1,200 @@
+//! The store: what Redis decides, and what this node answers by itself.
+
+mod adjust;
+mod attempt;
+mod batcher;
+mod fleet;
+mod leases;
+mod local;
+mod refusals;
+mod sharded;
+mod slots;
+mod upkeep;
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use penstock::store::{
+    Adjustment, Key, Pending, Request, Secret, Sharing, Store, StoreError, StoreLimiter,
+};
+use penstock::{Clock, IntoLimits, Limit, LimitError, TableStats};
+use smallvec::SmallVec;
+
+use self::attempt::Attempt;
+use self::batcher::Batcher;
+use self::fleet::Fleet;
+pub use self::fleet::Member;
+use self::leases::Leases;
+use self::local::Local;
+use self::refusals::Refusals;
+use self::slots::Slots;
+use crate::client::{Dialer, Endpoint, Router, Thread, closed};
+use crate::health::Stats;
+use crate::{Error, Health, OnFailure, Redis, RedisStoreBuilder};
+
+/// Keeps usage in Redis, for all the nodes that use the same Redis and prefix. Clones are one node.
+///
+/// Dropping the last clone sends what is queued, hands back leases and leaves the fleet. That
+/// blocks for a round trip, and for no more than a second.
+#[derive(Clone)]
+pub struct RedisStore(Arc<Owner>);
+
+/// What callers hold. Tasks hold only [`Shared`], so they do not keep their own thread alive.
+struct Owner {
+    shared: Arc<Shared>,
+    thread: Thread,
+}
+
+struct Shared {
+    redis: Redis,
+    batcher: Arc<Batcher>,
+    fleet: Fleet,
+    local: Local,
+    refusals: Option<Refusals>,
+    leases: Leases,
+    slots: Slots,
+    on_failure: OnFailure,
+    clock: Clock,
+}
+
+impl RedisStore {
+    /// Connects with the default settings; see [`RedisStoreBuilder::connect`].
+    ///
+    /// | Redis | URL |
+    /// |---|---|
+    /// | one server | `redis://[[user]:password@]host[:port][/database]` |
+    /// | a Cluster | `redis://host:port,host:port`, with any of its servers |
+    /// | behind Sentinels | `redis+sentinel://host:port,host:port/name` |
+    /// | with TLS | `rediss://…` or `rediss+sentinel://…`, and perhaps `?ca=FILE&cert=FILE&key=FILE` |
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// The same, with a choice of settings.
+    pub fn builder(url: &str) -> RedisStoreBuilder {
+        RedisStoreBuilder::new(url)
+    }
+
+    /// A limiter whose counts are shared by all who use this `name`, a server's rule included.
+    pub fn limiter(&self, name: &str, limits: impl IntoLimits) -> Result<StoreLimiter, LimitError> {
+        StoreLimiter::new(Arc::new(self.clone()), name, limits)
+    }
+
+    /// The way to run other commands over this store's connections.
+    pub fn redis(&self) -> Redis {
+        self.0.shared.redis.clone()
+    }
+
+    /// This node's place in the fleet, as last heard.
+    pub fn member(&self) -> Member {
+        self.0.shared.fleet.member()
+    }
+
+    /// Whether Redis can be used, and the counts of what has happened.
+    pub fn health(&self) -> Health {
+        self.0.shared.stats().health(self.0.shared.problem())
+    }
+
+    /// What this node keeps by itself: local and split limits, and its share while Redis is away.
+    pub fn local_stats(&self) -> TableStats {
+        self.0.shared.local.stats()
+    }
+
+    pub(crate) async fn open(settings: RedisStoreBuilder) -> Result<Self, Error> {
+        let dialer = Dialer::new(Endpoint::parse(&settings.url)?, settings.timeout);
+        let thread = Thread::start()?;
+        let redis = Redis {
+            router: Arc::new(Router::new(dialer, settings.timeout)),
+            runtime: thread.runtime.clone(),
+            prefix: settings.versioned_prefix().into(),
+        };
+        let clock = settings.manual_clock.clone().unwrap_or_default();
+        let shared = Arc::new(Shared {
+            batcher: Arc::new(Batcher::new(redis.clone(), &settings)),
+            fleet: Fleet::new(),
+            local: Local::new(clock.clone(), settings.max_memory),
+            refusals: settings.remember_refusals.then(Refusals::new),
+            leases: Leases::default(),
+            slots: Slots::new(settings.slot_lifetime),
+            on_failure: settings.on_failure,
+            redis,
+            clock,
+        });
+        let started = thread.runtime.spawn(shared.clone().start());
+        let store = Self(Arc::new(Owner { shared, thread }));
+        started.await.unwrap_or_else(|_| Err(closed())).map(|()| store)
+    }
+}
+
+impl Shared {
+    fn stats(&self) -> &Stats {
+        &self.redis.router.dialer.stats
+    }
+
+    fn problem(&self) -> Option<Error> {
+        self.redis.router.problem().or_else(|| self.fleet.problem())
+    }
+
+    /// Whether to ask Redis for this slot: its server is up, and we know the secret that it holds.
+    fn can_ask(&self, slot: u16) -> bool {
+        self.fleet.agreed_as_of().is_some_and(|as_of| self.redis.router.is_up(slot, as_of))
+    }
+}
+
+fn is_in_redis(sharing: Sharing) -> bool {
+    matches!(sharing, Sharing::Shared | Sharing::Leased)
+}
+
+impl Store for RedisStore {
+    fn secret(&self) -> Secret {
+        self.0.shared.fleet.secret()
+    }
+
+    fn decide<'a>(&'a self, requests: &'a mut [Request<'_>]) -> Pending<'a, ()> {
+        let shared = &self.0.shared;
+        let deadline = shared.batcher.deadline();
+        let mut attempts: SmallVec<[_; 1]> =
+            requests.iter_mut().map(|request| Attempt::begin(shared, request, deadline)).collect();
+        if attempts.iter().all(Attempt::is_decided) {
+            attempts.iter_mut().for_each(Attempt::commit);
+            return Pending::ready(());
+        }
+        Pending::new(async move {
+            match &mut attempts[..] {
+                [attempt] => attempt.finish().await,
+                attempts => _ = join_all(attempts.iter_mut().map(Attempt::finish)).await,
+            }
+            attempts.iter_mut().for_each(Attempt::commit);
+        })
+    }
+
+    fn decide_now(&self, requests: &mut [Request<'_>]) -> bool {
+        let mut claims = requests.iter().flat_map(|request| &request.claims);
+        !claims.any(|claim| is_in_redis(claim.sharing)) && self.decide(requests).now().is_ok()
+    }
+
+    fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>> {
+        self.0.shared.adjust(adjustments)
+    }
+
+    fn reset(&self, key: Key, limits: &[Limit]) -> Pending<'static, Result<(), StoreError>> {
+        self.0.shared.reset(key, limits)
+    }
+
+    fn rules_changed(&self) {
+        self.0.shared.refusals.iter().for_each(Refusals::forget_all);
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.thread.stop_after(self.shared.clone().stop());
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore").field("member", &self.member()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,70 @@
+//! The concurrency slots that this node holds in Redis. They lapse there unless they are renewed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use penstock::store::Receipt;
+use rustc_hash::FxHashMap;
+
+use super::batcher::Batcher;
+use super::fleet::random_id;
+use crate::script::{Action, Place, Step};
+
+pub(super) struct Slots {
+    renew_every: Duration,
+    /// By their holder's id, which is a receipt's mark.
+    held: Mutex<FxHashMap<u64, Held>>,
+    /// Each node counts on from its own random number.
+    next_holder: AtomicU64,
+}
+
+struct Held {
+    place: Place,
+    count: u64,
+    renewed: Instant,
+}
+
+impl Slots {
+    pub(super) fn new(lifetime: Duration) -> Self {
+        let next_holder = AtomicU64::new(random_id());
+        Self { renew_every: lifetime / 4, held: Mutex::default(), next_holder }
+    }
+
+    pub(super) fn new_holder(&self) -> u64 {
+        self.next_holder.fetch_add(1, Relaxed)
+    }
+
+    /// Renews the receipt's slots until they are freed.
+    pub(super) fn keep(&self, place: Place, receipt: Receipt) {
+        let held = Held { place, count: receipt.permits, renewed: Instant::now() };
+        self.held.lock().insert(receipt.mark, held);
+    }
+
+    /// Stops renewing `count` of the receipt's slots, and returns what frees them in Redis.
+    pub(super) fn free(&self, receipt: Receipt, count: u64) -> Action {
+        let (holder, mut all) = (receipt.mark, self.held.lock());
+        let Some(held) = all.remove(&holder) else {
+            return Action::Hold { holder, before: receipt.permits, after: 0 };
+        };
+        let (before, after) = (held.count, held.count.saturating_sub(count));
+        if after > 0 {
+            all.insert(holder, Held { count: after, ..held });
+        }
+        Action::Hold { holder, before, after }
+    }
+
+    /// Renews those that are due, or all, which puts them back in a Redis that has lost them.
+    pub(super) fn renew(&self, batcher: &Arc<Batcher>, all: bool) {
+        let now = Instant::now();
+        // The lock is held throughout, so that no renewal is queued behind its own release.
+        for (&holder, held) in self.held.lock().iter_mut() {
+            if all || now.duration_since(held.renewed) >= self.renew_every {
+                let action = Action::Hold { holder, before: held.count, after: held.count };
+                batcher.submit_one(Step { place: held.place, action });
+                held.renewed = now;
+            }
+        }
+    }
+}

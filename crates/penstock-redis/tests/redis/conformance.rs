@@ -1,0 +1,55 @@
+use penstock_harness::conformance::{Subject, timelines};
+use penstock_harness::redis::RedisServer;
+
+use crate::support::{open, patient};
+
+mod in_memory {
+    use penstock::store::MemoryStore;
+
+    penstock_harness::conformance_suite!(|time| (MemoryStore::new(time.clock(), 1 << 26), ()));
+}
+
+mod on_one_server {
+    use super::*;
+
+    penstock_harness::conformance_suite!(|time| {
+        let server = RedisServer::start();
+        (open(patient(&server.url()).manual_clock(time)), server)
+    });
+}
+
+mod on_a_cluster {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    use std::sync::{Arc, Mutex, Weak};
+
+    use penstock_harness::redis::RedisCluster;
+
+    use super::*;
+
+    static CASES: AtomicU32 = AtomicU32::new(0);
+
+    /// A Cluster takes seconds to start, so the cases that run together share one.
+    fn cluster() -> Arc<RedisCluster> {
+        static RUNNING: Mutex<Weak<RedisCluster>> = Mutex::new(Weak::new());
+        let mut running = RUNNING.lock().unwrap();
+        let cluster = running.upgrade().unwrap_or_else(|| Arc::new(RedisCluster::start()));
+        *running = Arc::downgrade(&cluster);
+        cluster
+    }
+
+    penstock_harness::conformance_suite!(|time| {
+        let (cluster, prefix) = (cluster(), CASES.fetch_add(1, Relaxed).to_string());
+        (open(patient(&cluster.url()).prefix(&prefix).manual_clock(time)), cluster)
+    });
+}
+
+/// `PENSTOCK_TEST_TIMELINES` asks for a longer search.
+#[test]
+fn random_timelines_get_the_answers_of_memory() {
+    let count = std::env::var("PENSTOCK_TEST_TIMELINES").map_or(400, |text| text.parse().unwrap());
+    let subject = Subject::new(|time| {
+        let server = RedisServer::start();
+        (open(patient(&server.url()).manual_clock(time).remember_refusals(false)), server)
+    });
+    timelines::agree_with_memory(&subject, 0..count);
+}

@@ -1,0 +1,35 @@
+#![allow(dead_code, unused_imports)]
+use std::time::Duration;
+
+use penstock::ManualClock;
+pub(crate) use penstock_harness::conformance::{block_on, every_algorithm, granted};
+use penstock_harness::wait;
+use penstock_redis::{RedisStore, RedisStoreBuilder};
+
+/// Settings under which a slow machine cannot pass for a failed Redis.
+pub(crate) fn patient(url: &str) -> RedisStoreBuilder {
+    RedisStore::builder(url).timeout(wait::PATIENCE)
+}
+
+pub(crate) fn open(settings: RedisStoreBuilder) -> RedisStore {
+    block_on(settings.connect()).unwrap()
+}
+
+/// A clock that stands at noon, far from the edge of any day.
+pub(crate) fn noon() -> ManualClock {
+    ManualClock::at(Duration::from_secs(1_799_064_000))
+}
+
+pub(crate) fn wait_until_well(store: &RedisStore) {
+    let probe = store.limiter("probe", "1/s").unwrap();
+    let is_well = || store.health().problem.is_none() && !block_on(probe.peek("")).is_degraded();
+    assert!(wait::eventually(is_well), "{:?}", store.health().problem);
+}
+
+/// Nodes that all know of each other.
+pub(crate) fn fleet<const N: usize>(settings: &RedisStoreBuilder) -> [RedisStore; N] {
+    let stores = [(); N].map(|()| open(settings.clone()));
+    let all_known = || stores.iter().all(|store| store.member().nodes == N as u32);
+    wait::until("the nodes know each other", all_known);
+    stores
+}
