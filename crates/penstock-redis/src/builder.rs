@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use penstock::{Clock, ManualClock};
+use penstock::Clock;
 
 use crate::{Error, RedisStore};
 
@@ -34,7 +34,7 @@ pub struct RedisStoreBuilder {
     pub(crate) max_memory: usize,
     pub(crate) slot_lifetime: Duration,
     pub(crate) remember_refusals: bool,
-    pub(crate) manual_clock: Option<Clock>,
+    pub(crate) clock: Option<Clock>,
 }
 
 impl RedisStoreBuilder {
@@ -47,7 +47,7 @@ impl RedisStoreBuilder {
             max_memory: 1 << 30,
             slot_lifetime: Duration::from_secs(10),
             remember_refusals: true,
-            manual_clock: None,
+            clock: None,
         }
     }
 
@@ -81,9 +81,10 @@ impl RedisStoreBuilder {
         Self { remember_refusals, ..self }
     }
 
-    /// For tests: decides by this clock, and not by Redis's. Slots still lapse in real time.
-    pub fn manual_clock(self, clock: &ManualClock) -> Self {
-        Self { manual_clock: Some(clock.clock()), ..self }
+    /// This node's clock. Shared limits go by Redis's, unless this one is manual, as in a test.
+    /// Even then, slots lapse in real time.
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock: Some(clock), ..self }
     }
 
     /// Makes the store, after one attempt to reach Redis.

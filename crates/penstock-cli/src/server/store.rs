@@ -2,35 +2,43 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use penstock::Clock;
 use penstock::store::Store;
 use penstock_embedded::EmbeddedStore;
-use penstock_policy::StoreSettings;
+use penstock_policy::{OnFailure, StoreSettings};
+use penstock_redis::RedisStore;
 
 /// The store as what it is, for those who need more of it than decisions.
 #[derive(Clone)]
 pub(crate) enum Backend {
     Embedded(Arc<EmbeddedStore>),
+    Redis(RedisStore),
 }
 
 impl Backend {
     /// Opens the store that the settings name.
     pub(super) async fn open(settings: &StoreSettings, clock: &Clock) -> anyhow::Result<Self> {
-        anyhow::ensure!(settings.url.is_none(), "this build cannot use `store.url`");
-        Ok(Self::Embedded(Arc::new(embedded(settings, clock)?)))
+        Ok(match &settings.url {
+            Some(url) => Self::Redis(redis(url, settings, clock).await?),
+            None => Self::Embedded(Arc::new(embedded(settings, clock)?)),
+        })
     }
 
     pub(super) fn store(&self) -> Arc<dyn Store> {
         match self {
             Self::Embedded(store) => store.clone(),
+            Self::Redis(store) => Arc::new(store.clone()),
         }
     }
 
     /// Makes all usage so far last.
     pub(super) async fn close(&self) -> anyhow::Result<()> {
         match self {
-            Self::Embedded(store) => Ok(store.close()?),
+            Self::Embedded(store) => store.close()?,
+            Self::Redis(store) => store.leave().await,
         }
+        Ok(())
     }
 }
 
@@ -42,5 +50,22 @@ fn embedded(settings: &StoreSettings, clock: &Clock) -> anyhow::Result<EmbeddedS
     let store = EmbeddedStore::open(folder, clock, settings.max_memory)?;
     let (folder, keys) = (std::path::absolute(folder)?, store.stats().keys);
     tracing::info!("keeping usage in {}; counts restored: {keys}", folder.display());
+    Ok(store)
+}
+
+async fn redis(url: &str, settings: &StoreSettings, clock: &Clock) -> anyhow::Result<RedisStore> {
+    let on_failure = match settings.on_failure {
+        OnFailure::Local => penstock_redis::OnFailure::Local,
+        OnFailure::Allow => penstock_redis::OnFailure::Allow,
+        OnFailure::Refuse => penstock_redis::OnFailure::Refuse,
+    };
+    let store = RedisStore::builder(url)
+        .prefix(&settings.prefix)
+        .timeout(settings.timeout)
+        .on_failure(on_failure)
+        .max_memory(settings.max_memory)
+        .clock(clock.clone());
+    let store = store.connect().await.context("cannot use the Redis that `store` names")?;
+    tracing::info!("keeping usage in Redis, under the prefix `{}`", settings.prefix);
     Ok(store)
 }

@@ -27,7 +27,8 @@ const SLOTS: u16 = 16_384;
 /// Runs commands and scripts on whichever server owns a key, over a store's own connections.
 ///
 /// Each call follows failovers and redirections, loads its script where needed, and takes at most
-/// the store's time-out. It fails at once while the server is known to be down. It never runs
+/// the store's time-out. It fails at once while the server is known to be down, and until this
+/// node has the secret that the fleet makes its digests with. It never runs
 /// twice: after [`Error::Unknown`], only the caller can tell whether trying again is safe.
 ///
 /// Calls share a connection, so a command must not block or subscribe. A call that is dropped
@@ -103,6 +104,12 @@ impl Redis {
         replicate: bool,
     ) -> Result<(Value, bool), Error> {
         let (router, slot) = (self.router.clone(), slot_of(key.as_bytes()));
+        if !router.is_ready(slot) {
+            let joining = || "this node has yet to join the fleet".into();
+            return Err(Error::Unavailable(
+                router.problem().map_or_else(joining, |it| it.to_string()),
+            ));
+        }
         let marker = replicate.then(|| format!("{key}:wait"));
         let deadline = Instant::now() + router.timeout;
         let task = self.runtime.spawn(async move {

@@ -5,7 +5,8 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -31,6 +32,8 @@ pub(crate) struct Router {
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
     /// Why there is no map yet.
     lost: Mutex<Error>,
+    /// One more than what [`Self::agree`] was last given.
+    agreed: AtomicU64,
 }
 
 #[derive(Default)]
@@ -73,6 +76,7 @@ impl Router {
             map: ArcSwap::default(),
             nodes: Mutex::default(),
             lost: Mutex::new(Error::Unavailable("Redis has not been reached yet".into())),
+            agreed: AtomicU64::new(0),
         }
     }
 
@@ -80,13 +84,25 @@ impl Router {
         self.map.load().is_cluster
     }
 
-    /// Whether `slot` is worth asking for, over a connection no newer than this reconnection.
-    pub(crate) fn is_up(&self, slot: u16, reconnection: u64) -> bool {
+    /// Whether `slot` is worth asking for: its server is up, and the secret has been checked since
+    /// that server last came back.
+    pub(crate) fn is_ready(&self, slot: u16) -> bool {
+        let Some(agreed) = self.agreed.load(SeqCst).checked_sub(1) else { return false };
         self.map.load().owner(slot).is_some_and(|node| match &*node.status.borrow() {
             Status::Connecting => true,
-            Status::Up(links) => links.reconnection <= reconnection,
+            Status::Up(links) => links.reconnection <= agreed,
             Status::Down(_) => false,
         })
+    }
+
+    /// Whether this node has ever had the fleet's secret.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.agreed.load(SeqCst) > 0
+    }
+
+    /// Notes that the secret has been checked after this many reconnections.
+    pub(crate) fn agree(&self, reconnections: u64) {
+        self.agreed.store(reconnections + 1, SeqCst);
     }
 
     /// Why some keys cannot be reached, if that is so.

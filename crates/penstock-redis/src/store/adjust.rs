@@ -24,7 +24,7 @@ impl Shared {
             let place = Place::new(adjustment.key, adjustment.limit);
             if receipt.is_none()
                 && self.on_failure == OnFailure::Local
-                && !self.can_ask(self.batcher.lane_of(place))
+                && !self.redis.router.is_ready(self.batcher.lane_of(place))
             {
                 self.local.adjust(adjustment, self.fleet.member());
             }

@@ -186,7 +186,7 @@ impl<'a, 'r> Attempt<'a, 'r> {
             let rest = &self.remote[self.part.end..];
             let length = rest.iter().take_while(|remote| remote.lane == lane).count();
             self.part = self.part.end..self.part.end + length;
-            if self.shared.can_ask(lane) {
+            if self.shared.redis.router.is_ready(lane) {
                 let steps = rest[..length].iter().map(|remote| self.step(remote)).collect();
                 self.ticket = Some(self.shared.batcher.submit(lane, steps, self.deadline));
                 return;

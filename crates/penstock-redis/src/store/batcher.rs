@@ -71,7 +71,7 @@ impl Batcher {
             redis,
             lanes: Mutex::default(),
             slot_lifetime: settings.slot_lifetime.as_micros() as u64,
-            manual_clock: settings.manual_clock.clone(),
+            manual_clock: settings.clock.clone().filter(Clock::is_manual),
             origin: (Instant::now(), unix.as_micros() as i64),
         }
     }

@@ -3,7 +3,6 @@
 //! Every heartbeat offers this node's secret and adopts the one that Redis then has. So an emptied
 //! Redis gets the secret back from whichever node comes first, and all end up with the same.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -34,8 +33,6 @@ pub struct Member {
 
 pub(super) struct Fleet {
     view: ArcSwap<View>,
-    /// One more than the reconnections that the secret has been checked after. Zero until it has been.
-    agreed: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -61,7 +58,7 @@ impl Fleet {
             incomplete_until: Instant::now(),
             problem: None,
         };
-        Self { view: ArcSwap::from_pointee(view), agreed: AtomicU64::new(0) }
+        Self { view: ArcSwap::from_pointee(view) }
     }
 
     pub(super) fn secret(&self) -> Secret {
@@ -76,20 +73,15 @@ impl Fleet {
         self.view.load().problem.clone()
     }
 
-    /// The last reconnection after which the secret was checked. `None` until this node has joined.
-    pub(super) fn agreed_as_of(&self) -> Option<u64> {
-        self.agreed.load(SeqCst).checked_sub(1)
-    }
-
     pub(super) async fn beat(&self, redis: &Redis) {
         let reconnections = redis.router.dialer.reconnections();
         let mut view = View::clone(&self.view.load());
         view.problem = view.update(redis).await.err();
         // On a Cluster, the loss of the secret's shard must not take the others with it.
-        let has_joined = view.problem.is_none() || self.agreed_as_of().is_some();
+        let has_joined = view.problem.is_none() || redis.router.has_joined();
         self.view.store(Arc::new(view));
         if has_joined {
-            self.agreed.store(reconnections + 1, SeqCst);
+            redis.router.agree(reconnections);
         }
     }
 

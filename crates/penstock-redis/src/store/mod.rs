@@ -13,6 +13,7 @@ mod upkeep;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::future::join_all;
 use penstock::store::{
@@ -35,8 +36,7 @@ use crate::{Error, Health, OnFailure, Redis, RedisStoreBuilder};
 
 /// Keeps usage in Redis, for all the nodes that use the same Redis and prefix. Clones are one node.
 ///
-/// Dropping the last clone sends what is queued, hands back leases and leaves the fleet. That
-/// blocks for a round trip, and for no more than a second.
+/// Dropping the last clone blocks until it has [left](Self::leave) the fleet.
 #[derive(Clone)]
 pub struct RedisStore(Arc<Owner>);
 
@@ -56,6 +56,7 @@ struct Shared {
     slots: Slots,
     on_failure: OnFailure,
     clock: Clock,
+    is_leaving: AtomicBool,
 }
 
 impl RedisStore {
@@ -101,6 +102,12 @@ impl RedisStore {
         self.0.shared.local.stats()
     }
 
+    /// Prepares for the end: sends what is queued, hands back leases, and tells the other nodes to
+    /// take over this one's share. It takes a round trip or two, and no more than a second.
+    pub async fn leave(&self) {
+        _ = self.0.thread.runtime.spawn(self.0.shared.clone().stop()).await;
+    }
+
     pub(crate) async fn open(settings: RedisStoreBuilder) -> Result<Self, Error> {
         let dialer = Dialer::new(Endpoint::parse(&settings.url)?, settings.timeout);
         let thread = Thread::start()?;
@@ -109,7 +116,7 @@ impl RedisStore {
             runtime: thread.runtime.clone(),
             prefix: settings.versioned_prefix().into(),
         };
-        let clock = settings.manual_clock.clone().unwrap_or_default();
+        let clock = settings.clock.clone().unwrap_or_default();
         let shared = Arc::new(Shared {
             batcher: Arc::new(Batcher::new(redis.clone(), &settings)),
             fleet: Fleet::new(),
@@ -120,6 +127,7 @@ impl RedisStore {
             on_failure: settings.on_failure,
             redis,
             clock,
+            is_leaving: AtomicBool::new(false),
         });
         let started = thread.runtime.spawn(shared.clone().start());
         let store = Self(Arc::new(Owner { shared, thread }));
@@ -134,11 +142,6 @@ impl Shared {
 
     fn problem(&self) -> Option<Error> {
         self.redis.router.problem().or_else(|| self.fleet.problem())
-    }
-
-    /// Whether to ask Redis for this slot: its server is up, and we know the secret that it holds.
-    fn can_ask(&self, slot: u16) -> bool {
-        self.fleet.agreed_as_of().is_some_and(|as_of| self.redis.router.is_up(slot, as_of))
     }
 }
 

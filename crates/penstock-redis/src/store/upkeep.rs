@@ -1,6 +1,7 @@
 //! What the store's thread does unasked, from joining the fleet to leaving it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -44,6 +45,9 @@ impl Shared {
             was_well = problem.is_none();
 
             let is_back = timeout(BEAT_EVERY, dialer.reconnected.notified()).await.is_ok();
+            if self.is_leaving.load(Relaxed) {
+                return;
+            }
             self.slots.renew(&self.batcher, is_back);
             self.fleet.beat(&self.redis).await;
             self.leases.sweep(self.now());
@@ -52,6 +56,9 @@ impl Shared {
     }
 
     pub(super) async fn stop(self: Arc<Self>) {
+        if self.is_leaving.swap(true, Relaxed) {
+            return;
+        }
         self.hand_back_all();
         let farewell = async {
             while !self.batcher.is_idle() {

@@ -14,7 +14,7 @@ mod on_one_server {
 
     penstock_harness::conformance_suite!(|time| {
         let server = RedisServer::start();
-        (open(patient(&server.url()).manual_clock(time)), server)
+        (open(patient(&server.url()).clock(time.clock())), server)
     });
 }
 
@@ -39,7 +39,7 @@ mod on_a_cluster {
 
     penstock_harness::conformance_suite!(|time| {
         let (cluster, prefix) = (cluster(), CASES.fetch_add(1, Relaxed).to_string());
-        (open(patient(&cluster.url()).prefix(&prefix).manual_clock(time)), cluster)
+        (open(patient(&cluster.url()).prefix(&prefix).clock(time.clock())), cluster)
     });
 }
 
@@ -49,7 +49,7 @@ fn random_timelines_get_the_answers_of_memory() {
     let count = std::env::var("PENSTOCK_TEST_TIMELINES").map_or(400, |text| text.parse().unwrap());
     let subject = Subject::new(|time| {
         let server = RedisServer::start();
-        (open(patient(&server.url()).manual_clock(time).remember_refusals(false)), server)
+        (open(patient(&server.url()).clock(time.clock()).remember_refusals(false)), server)
     });
     timelines::agree_with_memory(&subject, 0..count);
 }

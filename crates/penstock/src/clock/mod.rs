@@ -74,6 +74,11 @@ impl Clock {
         }
     }
 
+    /// Whether it belongs to a [`ManualClock`].
+    pub fn is_manual(&self) -> bool {
+        !matches!(*self.0, Source::System(_))
+    }
+
     /// Reads the clock.
     #[inline(always)]
     pub fn now(&self) -> Now {
