@@ -13,6 +13,11 @@
 //! | limit one thing | [`Limiter`] |
 //! | limit each user, address or other key | [`KeyedLimiter`] |
 //! | choose an algorithm, a burst, a queue or several limits | [`Limit::of`] |
+//! | wait for permits, async or blocking | [`Limiter::acquire`] |
+//! | charge a cost that is known only afterwards | [`Limiter::reserve`] |
+//! | cap what is in flight | [`Limit::concurrency`] and [`Permit`] |
+//! | slow a stream down | [`pace`] |
+//! | limit a function with an attribute | [`function`] |
 //! | test without sleeping | [`ManualClock`] |
 //! | keep usage somewhere else | [`store`] |
 //!
@@ -22,6 +27,7 @@
 pub mod algorithm;
 mod clock;
 mod decision;
+pub mod function;
 mod limit;
 mod limiter;
 mod lock;

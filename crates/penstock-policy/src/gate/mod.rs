@@ -1,5 +1,6 @@
 //! The one path of every front end: plan, let the store decide, finish.
 
+mod function;
 mod hold;
 mod json;
 mod round;

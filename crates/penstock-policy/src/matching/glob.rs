@@ -53,7 +53,7 @@ impl Glob {
     }
 
     #[inline]
-    pub(super) fn matches(&self, text: &[u8]) -> bool {
+    pub(crate) fn matches(&self, text: &[u8]) -> bool {
         self.capture(text, |_, _| {})
     }
 

@@ -18,6 +18,17 @@ pub enum Refused {
     /// The limit could not grant this cost even if nobody else used it.
     #[error("the cost is more than the rate limit ever grants at once")]
     TooLarge,
+    /// The store behind a function's [rules](crate::function::Rules) could not be reached.
+    #[error("the rate limit's store is unavailable")]
+    Unavailable,
+    /// A function's limit cannot be applied. It is refused sooner than left unlimited.
+    #[error("`{resource}` cannot be limited: {problem}")]
+    Misconfigured {
+        /// The `name` in its attribute.
+        resource: &'static str,
+        /// What is wrong, and how to mend it.
+        problem: &'static str,
+    },
 }
 
 impl Refused {

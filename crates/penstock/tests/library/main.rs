@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod changing;
+mod footprint;
 mod schedule;
 mod settling;
 mod slots;

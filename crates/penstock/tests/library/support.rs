@@ -1,11 +1,11 @@
 //! A limiter on a manual clock, and tasks that run only when woken.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use penstock::{
     Acquire, Decision, IntoLimits, KeyedLimiter, Limiter, ManualClock, Permit, Refused, Reservation,
 };
@@ -87,7 +87,7 @@ impl Either {
 }
 
 pub(crate) struct Task<T = Permit> {
-    future: Option<Pin<Box<dyn Future<Output = Result<T, Refused>>>>>,
+    future: Option<LocalBoxFuture<'static, Result<T, Refused>>>,
     woken: Arc<Woken>,
     pub(crate) result: Option<Result<T, Refused>>,
     pub(crate) polls: usize,

@@ -1,0 +1,82 @@
+//! The gate as the rules of `#[rate_limited]` functions.
+//!
+//! A call is a request with the attribute `resource`, and one for each part of its key.
+
+use std::io::Write;
+
+use penstock::Refused;
+use penstock::function::{Admission, Call, Rules};
+use penstock::store::Pending;
+use smallvec::SmallVec;
+
+use super::{Gate, Verdict};
+use crate::matching::Test;
+use crate::policy::IfMissing;
+use crate::{Ask, Kind, Name, Policy, Rule, Via};
+
+const RESOURCE: &str = "resource";
+/// An empty value would count as a missing one, and so escape its rule.
+const EMPTY: &[u8] = b"\"\"";
+
+type Text = SmallVec<[u8; 64]>;
+
+impl Rules for Gate {
+    fn admit(&self, call: Call<'_>) -> Pending<'static, Result<Admission, Refused>> {
+        if let Err(problem) = check_rules_fit(&self.0.policy.load(), call) {
+            return Pending::ready(Err(Refused::Misconfigured {
+                resource: call.resource,
+                problem,
+            }));
+        }
+        let mut attributes = SmallVec::<[(&str, Text); 3]>::new();
+        attributes.push((RESOURCE, Text::from_slice(call.resource.as_bytes())));
+        for &(name, value) in call.keys {
+            let mut text = Text::new();
+            if write!(text, "{value}").is_err() || text.is_empty() {
+                text = Text::from_slice(EMPTY);
+            }
+            attributes.push((name, text));
+        }
+        match self.admit(&*attributes, Ask::via(Via::Function).cost(call.cost)).now() {
+            Ok(verdict) => Pending::ready(admission(verdict)),
+            Err(verdict) => Pending::new(async { admission(verdict.await) }),
+        }
+    }
+}
+
+fn admission(mut verdict: Verdict) -> Result<Admission, Refused> {
+    if verdict.is_allowed() {
+        let hold = verdict.take_hold().map(|hold| Box::new(hold) as _);
+        Ok(Admission { wait: verdict.wait(), hold })
+    } else if verdict.is_unavailable() {
+        Err(Refused::Unavailable)
+    } else {
+        Err(verdict
+            .retry_after()
+            .map_or(Refused::TooLarge, |retry_after| Refused::Limited { retry_after }))
+    }
+}
+
+/// Finds the slips that would leave a function unlimited: a misspelt resource or key.
+fn check_rules_fit(policy: &Policy, call: Call<'_>) -> Result<(), &'static str> {
+    let is_given = |name: &Name| {
+        matches!(name.kind(), Kind::Via | Kind::Tier)
+            || name.is(RESOURCE)
+            || call.keys.iter().any(|(key, _)| name.is(key))
+    };
+    let can_count =
+        |rule: &&Rule| rule.if_missing != IfMissing::Ip || rule.key.iter().all(is_given);
+    let mut own = policy.rules.iter().filter(|rule| names(rule, call.resource)).peekable();
+    own.peek().ok_or("no rule names it; add one with `match: { resource: NAME }`")?;
+    own.find(can_count)
+        .map(drop)
+        .ok_or("its rules count by a `key` that the function does not give")
+}
+
+fn names(rule: &Rule, resource: &str) -> bool {
+    let mut conditions = rule.selector.conditions().filter(|it| it.name.is(RESOURCE));
+    conditions.any(|condition| {
+        matches!(&condition.test, Test::Text { exact, globs }
+            if exact.contains(resource.as_bytes()) || globs.iter().any(|glob| glob.matches(resource.as_bytes())))
+    })
+}

@@ -1,0 +1,72 @@
+//! What the code that `#[rate_limited]` writes calls. It is no part of the public interface.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+pub use pollster::block_on;
+
+use super::{Admission, Call, installed};
+use crate::{IntoLimits, LimitError, Limits, Refused};
+
+/// Asks the installed rules, and waits for the turn that they give. The future borrows nothing.
+#[inline]
+pub fn enter(call: Call<'_>) -> impl Future<Output = Result<Admission, Refused>> + Send + use<> {
+    let asked = installed().map(|installed| (installed.rules.admit(call), installed));
+    let resource = call.resource;
+    async move {
+        let problem = "no rules are installed; call `penstock::function::install` first";
+        let (answer, installed) = asked.ok_or(Refused::Misconfigured { resource, problem })?;
+        let admission = answer.await?;
+        if !admission.wait.is_zero() {
+            installed.clock.sleep(admission.wait).await;
+        }
+        Ok(admission)
+    }
+}
+
+/// The limiter for limits written in an attribute. Functions that give one `name` share it.
+pub fn limiter<L: Clone + Send + 'static>(
+    name: Option<&'static str>,
+    limits: impl IntoLimits,
+    new: fn(Limits) -> Result<L, LimitError>,
+) -> Result<L, Refused> {
+    type Named = BTreeMap<&'static str, (Limits, Box<dyn Any + Send>)>;
+    static NAMED: Mutex<Named> = Mutex::new(BTreeMap::new());
+
+    let fault = |problem| Refused::Misconfigured { resource: name.unwrap_or("function"), problem };
+    let invalid = |_| fault("its limit was valid when compiled, but is not here");
+    let limits = limits.into_limits().map_err(invalid)?;
+    let fresh = new(limits.clone()).map_err(invalid)?;
+    let Some(name) = name else { return Ok(fresh) };
+
+    let mut named = NAMED.lock().unwrap_or_else(PoisonError::into_inner);
+    let (agreed, limiter) = named.entry(name).or_insert_with(|| (limits.clone(), Box::new(fresh)));
+    let shared = limiter.downcast_ref::<L>().filter(|_| *agreed == limits);
+    shared
+        .cloned()
+        .ok_or(fault("functions of one name must have the same limit, and all or none a `key`"))
+}
+
+/// A cost of any integer type. A negative one is refused as too large.
+#[inline(always)]
+pub fn cost(cost: impl TryInto<u64>) -> u64 {
+    cost.try_into().unwrap_or(u64::MAX)
+}
+
+/// What a function with no `on_refusal` must return.
+#[diagnostic::on_unimplemented(
+    message = "a `#[rate_limited]` function that returns `{Self}` cannot report a refusal",
+    note = "return a `Result` whose error implements `From<penstock::Refused>`, or add `on_refusal`"
+)]
+pub trait Refusable {
+    /// The value that reports `refused`.
+    fn refused(refused: Refused) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Refused>> Refusable for Result<T, E> {
+    fn refused(refused: Refused) -> Self {
+        Err(refused.into())
+    }
+}
