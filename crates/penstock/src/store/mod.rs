@@ -62,7 +62,7 @@ pub trait Store: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Request<'a> {
     /// No two may have both the same key and the same [identity](Limit::identity).
-    pub claims: SmallVec<[Claim<'a>; 3]>,
+    pub claims: SmallVec<[Claim<'a>; 4]>,
     /// Shortens the queue of any bucket.
     pub max_wait: Duration,
     /// Whether to charge.
@@ -75,12 +75,7 @@ impl<'a> Request<'a> {
     /// A request that is charged, and waits as long as the queues allow.
     #[inline]
     pub fn new(claims: impl IntoIterator<Item = Claim<'a>>) -> Self {
-        Self {
-            claims: claims.into_iter().collect(),
-            max_wait: Duration::MAX,
-            mode: Mode::Charge,
-            unavailable: false,
-        }
+        Self { claims: claims.into_iter().collect(), ..Self::default() }
     }
 
     /// The answer of all its limits together, and which claim speaks for them. `None` if it has none.
@@ -98,8 +93,14 @@ impl<'a> Request<'a> {
 }
 
 impl Default for Request<'_> {
+    #[inline]
     fn default() -> Self {
-        Self::new([])
+        Self {
+            claims: SmallVec::new(),
+            max_wait: Duration::MAX,
+            mode: Mode::Charge,
+            unavailable: false,
+        }
     }
 }
 
