@@ -44,8 +44,8 @@ rules:
   # A key that is listed nowhere is in the tier `default`. Holding those to a limit for each
   # address means that inventing keys gains nothing.
   - name: unknown-keys
-    match: { path: /api/*, tier: default }
-    key: ip
+    match: { path: [/api/search, "/api/orders/{id}", /api/*], tier: default }
+    key: [ip, route]
     algorithm: fixed-window
     time_zone: Asia/Shanghai
     limit: [10/min, 500/h, 10000/day]

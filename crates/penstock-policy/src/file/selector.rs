@@ -63,7 +63,7 @@ fn check_text(node: &Node<'_>, kind: Kind, tiers: &mut Tiers) -> Result<()> {
     let holds_only =
         |others: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
     match kind {
-        Kind::Method if text.contains([',', '|', ' ']) => {
+        Kind::Method if !holds_only("-_*") => {
             Err(node.fault("write one method, or several as a list: [GET, POST]"))
         }
         Kind::Host if !holds_only("-._*:[]") => {

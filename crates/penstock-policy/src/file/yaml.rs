@@ -138,9 +138,13 @@ fn syntax_fault(source: &str, error: &ScanError) -> Fault {
     let marker = error.marker();
     let at = marker.byte_offset().unwrap_or(0);
     let line = source.lines().nth(marker.line().saturating_sub(1)).unwrap_or_default();
+    // The parser notices this one only some lines later.
+    if let Some(colon) = source.find(":\u{a0}").or_else(|| source.find(":\u{3000}")) {
+        return fault(&(colon..colon + 1), "the space after this colon is not an ordinary one");
+    }
     let hint = if line.starts_with("```") {
         "; remove the ``` lines around the rules"
-    } else if line.trim_start_matches(' ').starts_with('\t') {
+    } else if line.trim_start_matches(' ').starts_with('\t') || error.info().contains("a tab") {
         "; indent with spaces, not tabs"
     } else if line.contains('：') {
         "; write `: ` in place of the full-width `：`"

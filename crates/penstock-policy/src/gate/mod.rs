@@ -13,8 +13,8 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, Guard};
 pub use hold::Hold;
 use penstock::store::{Client, Pending, Secret, Store};
-use round::{Purpose, Requests, Round};
 pub use usage::{Account, Accounts, Subject};
+use round::{Purpose, Round, blank_requests};
 pub use verdict::{Applied, Verdict};
 
 use crate::policy::{TierFinder, tier_digest};
@@ -24,7 +24,7 @@ use crate::{Ask, Assignments, Attributes, Policy, words};
 /// A policy, which can be swapped while in use, and the store that keeps its usage.
 ///
 /// Clones share both. Attributes are read during the call, so the answer borrows nothing. With a
-/// store in memory it is ready at once, and nothing was allocated.
+/// store in memory it is ready at once and, for up to four limits, nothing was allocated.
 #[derive(Clone)]
 pub struct Gate(Arc<Shared>);
 
@@ -127,8 +127,9 @@ impl Gate {
                 round
             })
             .collect();
-        let mut requests = Requests::with_capacity(rounds.len());
-        rounds.iter().for_each(|round| round.add_requests(&policy, &mut requests));
+        let mut requests = blank_requests(rounds.iter().map(Round::request_count).sum());
+        let mut blank = requests.iter_mut();
+        rounds.iter().for_each(|round| round.fill(&policy, &mut blank));
         if !requests.is_empty() {
             store.decide(&mut requests).await;
         }
@@ -179,22 +180,12 @@ impl Gate {
         let mut verdict = Verdict::new(self.0.policy.load());
         let mut round = Round::new(ask, purpose);
         self.plan(&verdict.policy, store.secret(), request, &mut round);
-        {
-            let mut requests = Requests::new();
-            round.add_requests(&verdict.policy, &mut requests);
-            if requests.is_empty() || store.decide_now(&mut requests) {
-                round.finish(&verdict.policy, store, &requests, &mut verdict.findings);
-                drop(requests);
-                return Pending::ready(verdict);
-            }
+        if round.decide_now(&verdict.policy, store, &mut verdict.findings) {
+            return Pending::ready(verdict);
         }
         let store = store.clone();
         Pending::new(async move {
-            let mut requests = Requests::new();
-            round.add_requests(&verdict.policy, &mut requests);
-            store.decide(&mut requests).await;
-            round.finish(&verdict.policy, &store, &requests, &mut verdict.findings);
-            drop(requests);
+            round.decide(&verdict.policy, &store, &mut verdict.findings).await;
             verdict
         })
     }

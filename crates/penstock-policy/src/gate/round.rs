@@ -12,8 +12,6 @@ use super::verdict::Findings;
 use crate::policy::{Charge, Plan, is_concurrency};
 use crate::{Ask, Policy, Rule};
 
-pub(super) type Requests<'p> = SmallVec<[Request<'p>; 2]>;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Purpose {
     Check,
@@ -34,12 +32,55 @@ impl Round {
         Self { ask, purpose, plan: Plan::default() }
     }
 
-    /// Adds a request to the store for each of the plan's groups.
+    /// Makes the whole trip, unless the store would have to be waited for.
     #[inline]
-    pub(super) fn add_requests<'p>(&self, policy: &'p Policy, requests: &mut Requests<'p>) {
-        for group in self.plan.groups() {
-            requests.push(Request { max_wait: self.ask.max_wait, ..Request::default() });
-            let Some(request) = requests.last_mut() else { continue };
+    pub(super) fn decide_now(
+        &self,
+        policy: &Policy,
+        store: &Arc<dyn Store>,
+        findings: &mut Findings,
+    ) -> bool {
+        let count = self.request_count();
+        let (mut few, mut many) = ([Request::default(), Request::default()], Vec::new());
+        let requests = few.get_mut(..count).unwrap_or_else(|| {
+            many = blank_requests(count);
+            &mut many
+        });
+        self.fill(policy, &mut *requests);
+        let is_decided = requests.is_empty() || store.decide_now(requests);
+        if is_decided {
+            self.finish(policy, store, requests, findings);
+        }
+        is_decided
+    }
+
+    pub(super) async fn decide(
+        &self,
+        policy: &Policy,
+        store: &Arc<dyn Store>,
+        findings: &mut Findings,
+    ) {
+        let mut requests = blank_requests(self.request_count());
+        self.fill(policy, &mut requests);
+        store.decide(&mut requests).await;
+        self.finish(policy, store, &requests, findings);
+    }
+
+    /// How many requests it makes of the store: one for each of the plan's groups.
+    #[inline]
+    pub(super) fn request_count(&self) -> usize {
+        self.plan.groups().count()
+    }
+
+    /// Fills in the next of the `blank` requests. They are large, so they are never moved.
+    #[inline]
+    pub(super) fn fill<'r, 'p: 'r>(
+        &self,
+        policy: &'p Policy,
+        blank: impl IntoIterator<Item = &'r mut Request<'p>>,
+    ) {
+        for (group, request) in self.plan.groups().zip(blank) {
+            request.max_wait = self.ask.max_wait;
             for &Charge { place, client, mut cost } in group {
                 let (rule, _, limit) = policy.at(place);
                 let needs_response = is_concurrency(limit) || rule.count_status.is_some();
@@ -123,6 +164,10 @@ impl Round {
         }
         decided
     }
+}
+
+pub(super) fn blank_requests<'p>(count: usize) -> Vec<Request<'p>> {
+    std::iter::repeat_with(Request::default).take(count).collect()
 }
 
 fn tally_shadow(rule: &Rule, decision: &Decision) {

@@ -24,7 +24,7 @@ pub struct Verdict {
 #[derive(Default)]
 pub(super) struct Findings {
     /// Those of enforced rules, then those of shadow rules.
-    pub(super) limits: SmallVec<[(Place, Decision); 3]>,
+    pub(super) limits: SmallVec<[(Place, Decision); 4]>,
     pub(super) enforced: usize,
     /// Which of `limits` speaks for the enforced ones, and what they say together.
     pub(super) governing: Option<(usize, Decision)>,

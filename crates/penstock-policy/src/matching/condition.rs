@@ -122,7 +122,7 @@ impl Condition {
                 let Some(path) = facts.path(&self.name) else { return false };
                 *route = patterns.iter().find_map(|pattern| {
                     let reading = match need {
-                        Need::Any => path.readings().find(|r| pattern.normal.matches(r.folded())),
+                        Need::Any => path.readings().find(|r| pattern.normal.matches(r.folded)),
                         Need::All => pattern.covers(path).then(|| path.resolved()),
                     };
                     reading.map(|reading| Route { pattern, reading })

@@ -5,7 +5,7 @@
 //! clues the fewest other clauses share is used. A request then costs one look-up for each
 //! attribute that has clues, however many rules there are.
 
-use aho_corasick::{AhoCorasick, BuildError};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use hashbrown::HashMap;
 use ipnet::IpNet;
 use smallvec::SmallVec;
@@ -16,6 +16,9 @@ use crate::request::{Facts, Kind, Name};
 
 /// With no more rules than this, trying each is quicker than any look-up.
 const FEW: usize = 4;
+
+/// Up to this many bytes of pieces get the quickest automaton, which may take a kilobyte for each.
+const MOST_FOR_DFA: usize = 32 << 10;
 
 type Rules = SmallVec<[u32; 2]>;
 pub(crate) type Candidates = SmallVec<[u32; 8]>;
@@ -135,7 +138,10 @@ impl Drawer {
             }
         }
         let (pieces, rules): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
-        let pieces = (!pieces.is_empty()).then(|| AhoCorasick::new(pieces)).transpose()?;
+        let is_small = pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MOST_FOR_DFA;
+        let kind = is_small.then_some(AhoCorasickKind::DFA);
+        let build = || AhoCorasick::builder().kind(kind).build(&pieces);
+        let pieces = (!pieces.is_empty()).then(build).transpose()?;
         let mut prefix_lengths: Vec<u8> = networks.keys().map(IpNet::prefix_len).collect();
         prefix_lengths.sort_unstable();
         prefix_lengths.dedup();
@@ -153,7 +159,7 @@ impl Drawer {
             }
             Kind::Path | Kind::Route => {
                 let Some(path) = facts.path(&self.name) else { return };
-                path.readings().for_each(|reading| self.look_up_text(reading.folded(), found));
+                path.readings().for_each(|reading| self.look_up_text(reading.folded, found));
             }
             _ => {
                 let values = facts.values(&self.name, None);

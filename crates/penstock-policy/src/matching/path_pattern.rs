@@ -21,7 +21,7 @@ impl PathPattern {
 
     /// Whether the path matches however a server reads it, and is spelled as the pattern is.
     pub(super) fn covers(&self, path: &Path<'_>) -> bool {
-        path.readings().all(|reading| self.normal.matches(reading.folded()))
+        path.readings().all(|reading| self.normal.matches(reading.folded))
             && self.strict.matches(&path.original())
     }
 
@@ -32,14 +32,14 @@ impl PathPattern {
     }
 
     /// What `{wanted}` stands for in a reading that matches.
-    pub(crate) fn param<'a>(&self, wanted: &str, reading: &'a Reading) -> Option<&'a [u8]> {
+    pub(crate) fn param<'a>(&self, wanted: &str, reading: Reading<'a>) -> Option<&'a [u8]> {
         let mut place = None;
-        self.normal.capture(reading.folded(), |name, found| {
+        self.normal.capture(reading.folded, |name, found| {
             if name.eq_ignore_ascii_case(wanted) {
                 place = Some(found);
             }
         });
-        reading.cased().get(place?)
+        reading.cased.get(place?)
     }
 }
 
@@ -55,7 +55,7 @@ impl FromStr for PathPattern {
             return Err(format!("write a parameter as `{{{name}}}`, not `:{name}`"));
         }
         let path = Path::new(written.as_bytes().into());
-        let mut normal = path.resolved().folded();
+        let mut normal = path.resolved().folded;
         // Readings end in a slash, which a final `*` takes too: `/api/*` matches `/api`.
         if normal.ends_with(b"*/") {
             normal = &normal[..normal.len() - 1];

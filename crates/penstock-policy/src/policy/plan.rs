@@ -47,7 +47,7 @@ pub(crate) enum Reason {
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     /// Those of enforced rules, then those of shadow rules.
-    pub(crate) charges: SmallVec<[Charge; 3]>,
+    pub(crate) charges: SmallVec<[Charge; 4]>,
     pub(crate) enforced: usize,
     pub(crate) denial: Option<Denial>,
 }

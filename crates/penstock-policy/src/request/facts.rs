@@ -11,7 +11,7 @@ use crate::policy::{Standing, Tier, TierFinder};
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
     pub(crate) pattern: &'a PathPattern,
-    pub(crate) reading: &'a Reading,
+    pub(crate) reading: Reading<'a>,
 }
 
 pub(crate) struct Facts<'a> {
@@ -50,13 +50,14 @@ impl<'a> Facts<'a> {
 
     /// What path patterns are tried on: the path or, for `route`, a route that the caller sent.
     pub(crate) fn path(&self, name: &Name) -> Option<&Path<'a>> {
-        let read = |name| Values::of(self.source, name).0.into_iter().next().map(Path::new);
+        let sent = |name| Values::of(self.source, name).0.first_mut().map(std::mem::take);
+        let supplied = || sent(name).map(|route| Box::new(Path::new(route)));
         if name.kind() == Kind::Route
-            && let Some(route) = self.supplied_route.get_or_init(|| read(name).map(Box::new))
+            && let Some(route) = self.supplied_route.get_or_init(supplied)
         {
             return Some(route);
         }
-        self.path.get_or_init(|| read(Name::path())).as_ref()
+        self.path.get_or_init(|| sent(Name::path()).map(Path::new)).as_ref()
     }
 
     /// The request's tiers: more than one only if it carries keys that are in different tiers.

@@ -83,9 +83,10 @@ fn read<'a, V: Visitor<'a>>(json: &'a [u8], visitor: V) -> Result<V::Value, Requ
         .map_err(|error| RequestError(format!("the JSON is not UTF-8: {error}")))?;
     let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let value = reader.deserialize_any(visitor).and_then(|value| reader.end().map(|()| value));
-    value.map_err(|error| match error.is_data() {
-        true => RequestError(error.to_string()),
-        false => RequestError(format!("invalid JSON: {error}")),
+    value.map_err(|error| {
+        let kind = if error.is_data() { "" } else { "invalid JSON: " };
+        // Most requests are one line, and in a log that line has another number.
+        RequestError(format!("{kind}{error}").replace(" at line 1 column ", " at column "))
     })
 }
 

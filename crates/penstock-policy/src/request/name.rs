@@ -197,6 +197,11 @@ impl Name {
     }
 }
 
+/// Curly quotes and full-width forms, which look like ASCII and would silently match nothing.
+fn is_typographic(c: char) -> bool {
+    matches!(c, '‘'..='”' | '！'..='～')
+}
+
 fn mask(value: &str) -> String {
     let length = value.chars().count();
     let tail = value.chars().skip(if length >= 16 { length - 4 } else { length });
@@ -222,8 +227,8 @@ impl FromStr for Name {
         let known = |names: &[(&'static str, Kind)], word: &str| {
             names.iter().copied().find(|(name, _)| name.eq_ignore_ascii_case(word))
         };
-        let stray = |c: char| c.is_control() || c.is_whitespace() || ",“”‘’".contains(c);
-        if text.is_empty() || text.contains(stray) {
+        let stray = |c: char| c.is_control() || c.is_whitespace() || is_typographic(c) || c == ',';
+        if text.is_empty() || text.contains(stray) || text.ends_with('.') {
             return Err(format!(
                 "`{text}` is not an attribute name; write one such as `ip` or `header.x-api-key`, \
                  or several as a list: [ip, route]"
@@ -236,9 +241,6 @@ impl FromStr for Name {
         let Some((prefix, kind)) = known(&PREFIXED, prefix).filter(|_| text.contains('.')) else {
             return Ok(Self { text: text.to_owned().into(), ..Self::plain("", Kind::Other) });
         };
-        if field.is_empty() {
-            return Err(format!("`{text}` lacks the {prefix}'s name, as in `{prefix}.id`"));
-        }
         let header = (kind == Kind::Header)
             .then(|| HeaderName::try_from(field))
             .transpose()

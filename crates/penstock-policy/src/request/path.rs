@@ -9,22 +9,25 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
-type Bytes = SmallVec<[u8; 128]>;
+type Bytes = SmallVec<[u8; 96]>;
 
 /// A request's path, as sent and as servers may understand it.
 #[derive(Debug)]
 pub(crate) struct Path<'a> {
     sent: Cow<'a, [u8]>,
-    resolved: Reading,
-    others: Vec<Reading>,
+    /// The only reading of a plain path, in lower case.
+    plain: Bytes,
+    /// Each distinct reading of any other, in lower case and in its own.
+    odd: Vec<[Vec<u8>; 2]>,
 }
 
-/// A decoded path that begins and ends with a slash, and has no empty segment.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Reading {
-    folded: Bytes,
-    /// Empty unless it differs from `folded`.
-    cased: Bytes,
+/// A decoded path with no empty segment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading<'a> {
+    /// In lower case, for comparing. It begins and ends with a slash.
+    pub(crate) folded: &'a [u8],
+    /// In the letter case that was sent, for taking parameters from.
+    pub(crate) cased: &'a [u8],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,33 +41,38 @@ enum View {
 }
 
 impl<'a> Path<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(sent: Cow<'a, [u8]>) -> Self {
-        if is_plain(&sent) {
-            let mut bytes = Bytes::from_slice(&sent);
-            if !sent.ends_with(b"/") {
-                bytes.push(b'/');
+        let mut path = Self { sent, plain: Bytes::new(), odd: Vec::new() };
+        path.read();
+        path
+    }
+
+    fn read(&mut self) {
+        if is_plain(&self.sent) {
+            self.plain.extend(self.sent.iter().map(u8::to_ascii_lowercase));
+            if !self.sent.ends_with(b"/") {
+                self.plain.push(b'/');
             }
-            return Self { sent, resolved: Reading::new(bytes), others: Vec::new() };
+            return;
         }
-        let resolved = Reading::under(View::Resolved, &sent);
-        let mut others = Vec::new();
-        for view in [View::Url, View::Routed] {
-            let reading = Reading::under(view, &sent);
-            if reading != resolved && !others.contains(&reading) {
-                others.push(reading);
+        for view in [View::Resolved, View::Url, View::Routed] {
+            let cased = view.read(&self.sent);
+            if self.odd.iter().all(|[_, known]| *known != cased) {
+                self.odd.push([cased.to_ascii_lowercase(), cased]);
             }
         }
-        Self { sent, resolved, others }
     }
 
     /// The reading that counts as the attribute `path`.
-    pub(crate) fn resolved(&self) -> &Reading {
-        &self.resolved
+    #[inline]
+    pub(crate) fn resolved(&self) -> Reading<'_> {
+        self.odd.first().map_or(Reading { folded: &self.plain, cased: &self.sent }, Reading::of)
     }
 
-    pub(crate) fn readings(&self) -> impl Iterator<Item = &Reading> {
-        std::iter::once(&self.resolved).chain(&self.others)
+    #[inline]
+    pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
+        std::iter::once(self.resolved()).chain(self.odd.iter().skip(1).map(Reading::of))
     }
 
     /// The path as the upstream gets it. Only what cannot be sent unescaped is decoded.
@@ -84,48 +92,34 @@ impl<'a> Path<'a> {
     }
 }
 
-impl Reading {
-    #[inline]
-    fn new(mut folded: Bytes) -> Self {
-        let mut cased = Bytes::new();
-        if folded.iter().fold(false, |upper, byte| upper | byte.is_ascii_uppercase()) {
-            cased.extend_from_slice(&folded);
-            folded.make_ascii_lowercase();
-        }
+impl<'a> Reading<'a> {
+    fn of([folded, cased]: &'a [Vec<u8>; 2]) -> Self {
         Self { folded, cased }
     }
 
-    fn under(view: View, sent: &[u8]) -> Self {
-        let mut path = Bytes::from_slice(b"/");
-        let separates = |byte: &u8| *byte == b'/' || (*byte == b'\\' && view != View::Routed);
-        for segment in without_query(sent).split(separates) {
-            let decoded: Bytes = percent_decode(segment).collect();
-            if view == View::Resolved {
-                decoded.split(separates).for_each(|segment| append(&mut path, segment, view));
-            } else {
-                append(&mut path, &decoded, view);
-            }
-        }
-        Self::new(path)
-    }
-
-    /// In lower case, for comparing.
-    pub(crate) fn folded(&self) -> &[u8] {
-        &self.folded
-    }
-
-    /// In the letter case that was sent, for taking parameters from.
-    pub(crate) fn cased(&self) -> &[u8] {
-        if self.cased.is_empty() { &self.folded } else { &self.cased }
-    }
-
-    /// In lower case and without the final slash, for counting and showing.
-    pub(crate) fn key(&self) -> &[u8] {
+    /// In lower case and without the final slash, for counting.
+    pub(crate) fn key(self) -> &'a [u8] {
         &self.folded[..(self.folded.len() - 1).max(1)]
     }
 }
 
-fn append(path: &mut Bytes, segment: &[u8], view: View) {
+impl View {
+    fn read(self, sent: &[u8]) -> Vec<u8> {
+        let mut path = vec![b'/'];
+        let separates = |byte: &u8| *byte == b'/' || (*byte == b'\\' && self != Self::Routed);
+        for segment in without_query(sent).split(separates) {
+            let decoded = Cow::from(percent_decode(segment));
+            if self == Self::Resolved {
+                decoded.split(separates).for_each(|segment| append(&mut path, segment, self));
+            } else {
+                append(&mut path, &decoded, self);
+            }
+        }
+        path
+    }
+}
+
+fn append(path: &mut Vec<u8>, segment: &[u8], view: View) {
     let name = match segment.iter().position(|&byte| byte == b';') {
         Some(0) if view == View::Routed => segment,
         end => &segment[..end.unwrap_or(segment.len())],

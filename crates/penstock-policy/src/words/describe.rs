@@ -96,11 +96,12 @@ impl Rule {
             (_, []) => "For all of them together".to_owned(),
             (_, key) => format!("For each {}", listed(key, "and")),
         };
-        let what = match terms.limits() {
-            [] => "no limit".to_owned(),
-            limits => limits.iter().map(limit).collect::<Vec<_>>().join("; "),
-        };
-        format!("{who}: {what}.{}", refusal(&terms.refusal))
+        if terms.limits().is_empty() {
+            return format!("{who}: no limit.");
+        }
+        let alike = terms.limits().chunk_by(|a, b| method(a) == method(b));
+        let what = alike.map(|alike| listed(alike.iter().map(amount), "and") + &method(&alike[0]));
+        format!("{who}: {}.{}", what.collect::<Vec<_>>().join("; "), refusal(&terms.refusal))
     }
 
     fn missing_key(&self) -> Option<String> {
@@ -143,23 +144,30 @@ fn selector(selector: &Selector) -> String {
     clauses.collect::<Vec<_>>().join(", or whose ")
 }
 
-fn limit(limit: &Limit) -> String {
+/// `at most 10 in any minute`.
+fn amount(limit: &Limit) -> String {
     let most = limit.capacity();
     let Some(rate) = limit.rate() else { return format!("at most {most} in flight at once") };
-    let (count, period) = (rate.count(), span(rate.period()));
-    let mut words = match limit.algorithm() {
-        _ if most == 0 => return "every request is refused".to_owned(),
-        Algorithm::TokenBucket => format!("{most} at once, refilled at {rate} (token bucket"),
-        Algorithm::LeakyBucket => format!("evenly spaced at {rate} (leaky bucket"),
-        _ if count.digits().1 > 0 => {
-            format!("{rate}, at most {most} in a window ({}", limit.algorithm())
-        }
-        Algorithm::FixedWindow => format!("at most {count} in each {period} (fixed window"),
-        _ => format!("at most {count} in any {period} (sliding window"),
-    };
-    let options = [
-        (limit.algorithm() == Algorithm::FixedWindow)
-            .then(|| limit.time_zone().unwrap_or("UTC").to_owned()),
+    let period = span(rate.period());
+    match limit.algorithm() {
+        _ if most == 0 => "every request is refused".to_owned(),
+        Algorithm::TokenBucket => format!("{most} at once, refilled at {rate}"),
+        Algorithm::LeakyBucket => format!("evenly spaced at {rate}"),
+        _ if rate.count().digits().1 > 0 => format!("{rate}, taken as {most} in a longer window"),
+        Algorithm::FixedWindow => format!("at most {most} in each {period}"),
+        _ => format!("at most {most} in any {period}"),
+    }
+}
+
+/// ` (fixed window, Asia/Shanghai)`.
+fn method(limit: &Limit) -> String {
+    if limit.rate().is_none() || limit.capacity() == 0 {
+        return String::new();
+    }
+    let is_fixed = limit.algorithm() == Algorithm::FixedWindow;
+    let parts = [
+        Some(limit.algorithm().to_string().replace('-', " ")),
+        is_fixed.then(|| limit.time_zone().unwrap_or("UTC").to_owned()),
         limit.slices().filter(|&slices| slices != Slices::default()).map(|slices| match slices {
             Slices::Exact => "exact".to_owned(),
             Slices::Count(count) => format!("{count} slices"),
@@ -167,8 +175,7 @@ fn limit(limit: &Limit) -> String {
         (limit.queue() > 0).then(|| format!("{} more may wait", limit.queue())),
         limit.warm_up().map(|time| format!("a third as fast when cold, warm after {time:?}")),
     ];
-    words.extend(options.into_iter().flatten().map(|option| format!(", {option}")));
-    words + ")"
+    format!(" ({})", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 /// `minute`, or `15 minutes`.

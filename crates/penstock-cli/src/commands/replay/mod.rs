@@ -88,6 +88,9 @@ fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> anyhow::Result<()>) -> 
 /// What the decisions alone would hide.
 fn notes(player: &Player) -> Vec<String> {
     let mut notes = Vec::new();
+    if player.played == 0 {
+        notes.push("the log holds no requests".to_owned());
+    }
     if player.late > 0 {
         notes.push(format!(
             "{} requests were out of order, and were decided at the latest time before them",

@@ -17,6 +17,7 @@ pub(super) struct Player {
     gate: Gate,
     clock: ManualClock,
     latest: Duration,
+    pub(super) played: u64,
     /// How many records were earlier than one before them, and so were decided at its time.
     pub(super) late: u64,
 }
@@ -26,7 +27,7 @@ impl Player {
         let clock = ManualClock::new();
         let store = MemoryStore::new(clock.clock(), config.settings.store.max_memory);
         let gate = Gate::new(config.policy, Arc::new(store));
-        Self { gate, clock, latest: Duration::ZERO, late: 0 }
+        Self { gate, clock, latest: Duration::ZERO, played: 0, late: 0 }
     }
 
     pub(super) fn gate(&self) -> &Gate {
@@ -34,6 +35,7 @@ impl Player {
     }
 
     pub(super) fn play(&mut self, record: &Record<'_>) -> anyhow::Result<Verdict> {
+        self.played += 1;
         self.late += u64::from(record.time < self.latest);
         self.latest = self.latest.max(record.time);
         self.clock.set(self.latest);
