@@ -1,0 +1,154 @@
+//! What tiers, many rules and JSON add to a decision through the gate, with the store in memory.
+#![allow(clippy::unwrap_used, reason = "a broken set-up should stop the benchmark")]
+
+use std::fmt::Write;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_executor::block_on;
+use penstock::Clock;
+use penstock::store::MemoryStore;
+use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
+use penstock_policy::{Ask, CheckRequest, Config, Gate, Via};
+
+/// The keys that are in use, half of them VIP.
+const CLIENTS: usize = 10_000;
+const ROUNDS: usize = 15;
+const RULES: usize = 1_000;
+const MEMBERS: usize = 1_000_000;
+
+/// The limits are high, so that every decision charges.
+const PLANS: &str = "
+  - name: one
+    match: { path: '/api/single/{id}' }
+    key: header.x-api-key
+    algorithm: fixed-window
+    limit: 1000000/min
+  - name: three
+    match: { path: '/api/tiered/{id}' }
+    key: header.x-api-key
+    algorithm: fixed-window
+    limit: [1000000/min, 10000000/h, 100000000/day]
+    tiers: { vip: { limit: [2000000/min, 20000000/h, 200000000/day] } }";
+
+/// The usual kinds of `match`, with `#` for a number.
+const KINDS: [&str; 8] = [
+    "{ path: /api/resource#/list }",
+    "{ method: POST, path: '/api/resource#/{id}' }",
+    "{ path: '/api/{version}/thing#/*' }",
+    "{ host: 'tenant#.example.com', path: /api/* }",
+    "{ host: '*.region#.example.com' }",
+    "{ header.x-api-key: partner-# }",
+    "{ header.user-agent: '*crawler#*' }",
+    "{ ip: '2001:db8:#::/48' }",
+];
+
+type Request = [(&'static str, String); 6];
+
+fn key(number: usize) -> String {
+    format!("sk-{:016x}", (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+}
+
+/// The plans with `members` VIP keys, after rules of these `kinds` up to a thousand in all.
+fn file(members: usize, kinds: &[&str]) -> String {
+    let mut text = "tiers:\n  key: header.x-api-key\n  members:\n    vip:\n".to_owned();
+    (0..members).for_each(|member| writeln!(text, "      - {}", key(member * 2)).unwrap());
+    text.push_str("rules:");
+    for (number, kind) in (0..RULES - 2).zip(kinds.iter().cycle()) {
+        let selector = kind.replace('#', &number.to_string());
+        write!(text, "\n  - {{ name: r{number}, match: {selector}, key: ip, limit: 9/s }}")
+            .unwrap();
+    }
+    text + PLANS
+}
+
+fn gate(file: &str) -> Gate {
+    let policy = Config::parse(file, "bench").unwrap().policy;
+    Gate::new(policy, Arc::new(MemoryStore::new(Clock::system(), 1 << 30)))
+}
+
+fn requests(api: &str) -> Vec<Request> {
+    let request = |client| {
+        [
+            ("header.x-api-key", key(client)),
+            ("path", format!("/api/{api}/{client}")),
+            ("method", "GET".to_owned()),
+            ("host", "api.example.com".to_owned()),
+            ("header.user-agent", "python-requests/2.32".to_owned()),
+            ("ip", format!("198.51.100.{}", client % 256)),
+        ]
+    };
+    (0..CLIENTS).map(request).collect()
+}
+
+fn nanos_each(count: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1e9 / count as f64
+}
+
+fn decide(gate: &Gate, requests: &[Request], limits: usize) -> f64 {
+    nanos_each(requests.len() * 10, || {
+        for request in std::iter::repeat_n(requests, 10).flatten() {
+            let verdict = gate.check(black_box(request), Ask::via(Via::Api)).now().ok().unwrap();
+            assert!(verdict.is_allowed() && verdict.limits().len() == limits);
+        }
+    })
+}
+
+fn tiers() {
+    let (single, tiered) = (requests("single"), requests("tiered"));
+    let small = gate(&file(CLIENTS / 2, &[]));
+    let name = "policy: three windows and a tier";
+    if wanted(name) {
+        let [three, one] = interleave(
+            ROUNDS,
+            [&mut || decide(&small, &tiered, 3), &mut || decide(&small, &single, 1)],
+        );
+        compare(name, "ns", three, ("one limit", one), Goal::AtMost(1.8));
+    }
+    for (name, kinds) in [("path rules", &KINDS[..3]), ("rules of 8 kinds", &KINDS[..])] {
+        let name = format!("policy: 1,000 {name}, a million members");
+        if wanted(&name) {
+            let (file, start) = (file(MEMBERS, kinds), Instant::now());
+            let (large, loading) = (gate(&file), start.elapsed());
+            let [many, few] = interleave(
+                ROUNDS,
+                [&mut || decide(&large, &tiered, 3), &mut || decide(&small, &tiered, 3)],
+            );
+            compare(&name, "ns", many, ("two rules", few), Goal::AtMost(2.0));
+            figure("policy: loading that file", "s", loading.as_secs_f64(), None);
+        }
+    }
+}
+
+fn batches() {
+    let name = "policy: batch of 64, from JSON to JSON";
+    if !wanted(name) {
+        return;
+    }
+    let gate = gate("rules: [{ name: api, key: user, limit: 1000000/s, burst: 1000000 }]");
+    let item = |client| serde_json::json!({ "attributes": { "user": key(client) }, "cost": 1 });
+    let items: Vec<_> = (0..CLIENTS).map(item).collect();
+    let bodies: Vec<_> = items.chunks(64).map(|items| serde_json::to_vec(items).unwrap()).collect();
+    let mut answer = Vec::new();
+    let mut run = || {
+        nanos_each(CLIENTS * 10, || {
+            for body in std::iter::repeat_n(&bodies, 10).flatten() {
+                let requests = CheckRequest::parse_batch(body).unwrap();
+                let asked = requests.iter().map(|request| (request, request.ask(Via::Api)));
+                answer.clear();
+                block_on(gate.batch(asked, |verdict| verdict.write_json(&mut answer)));
+                black_box(&answer);
+            }
+        })
+    };
+    let [each] = interleave(ROUNDS, [&mut run]);
+    figure(name, "ns", each, Some(1000.0));
+}
+
+fn main() {
+    tiers();
+    batches();
+}

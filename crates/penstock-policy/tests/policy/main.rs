@@ -1,0 +1,13 @@
+//! The rules, through the crate's public API.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
+
+mod changes;
+mod file;
+mod holds;
+mod json;
+mod keys;
+mod matching;
+mod rig;
+mod shadow;
+mod tiers;
+mod words;

@@ -1,0 +1,75 @@
+//! The rules in words, and the warnings.
+
+use penstock_policy::Config;
+
+use crate::rig::config;
+
+#[test]
+fn each_algorithm_says_what_it_admits() {
+    for (fields, expected) in [
+        ("limit: 100/min", "at most 100 in any minute (sliding window)"),
+        ("limit: 5/10s, slices: exact", "at most 5 in any 10 seconds (sliding window, exact)"),
+        ("limit: 1000/month", "at most 1000 in each month (fixed window, UTC)"),
+        ("limit: 10/s, queue: 5", "evenly spaced at 10/s (leaky bucket, 5 more may wait)"),
+        ("concurrency: 2", "at most 2 in flight at once"),
+        ("limit: 0/s", "every request is refused"),
+        ("limit: unlimited", "no limit"),
+        (
+            "limit: [10/s, 500/h, 900/day], burst: 20",
+            "20 at once, refilled at 10/s (token bucket); \
+             at most 500 in any hour and at most 900 in any day (sliding window)",
+        ),
+    ] {
+        let policy = config(&format!("rules: [{{ name: r, key: ip, {fields} }}]")).policy;
+        let expected = format!("r\n  Applies to every request.\n  For each ip: {expected}.");
+        assert_eq!(policy.to_string(), expected);
+    }
+}
+
+#[test]
+fn secrets_are_masked_wherever_rules_are_put_in_words() {
+    let text = "
+        tiers: { key: user, members: { vip: [hunter2-member] } }
+        rules:
+          - name: r
+            match: { header.authorization: Bearer hunter2-0000-wxyz, cookie.id: 'hunter2*' }
+            except: { query.api_key: hunter2, user: alice }
+            key: header.x-api-key
+            limit: 1/s
+            overrides: { hunter2-override: { limit: 1/min } }";
+    let rig = crate::rig::Rig::new("rules: [{ name: r, key: header.x-api-key, limit: 1/s }]");
+    let config = config(text);
+    let words = [vec![config.policy.to_string()], config.warnings(), rig.reload(text)].concat();
+    let words = words.join("\n");
+    assert!(!words.contains("hunter2"), "{words}");
+    assert!(
+        ["****wxyz", "alice", "of ****ride starts"].iter().all(|s| words.contains(s)),
+        "{words}"
+    );
+
+    let twice = text.replace("vip: [", "free: hunter2-member, vip: [");
+    assert!(!Config::parse(&twice, "f").unwrap_err().summary().contains("hunter2"));
+}
+
+#[test]
+fn what_is_probably_not_meant_gets_one_warning() {
+    const GATEWAY: &str = "upstream: http://a\nlisten: { gateway: 8080 }";
+    for (settings, fields, expected) in [
+        (GATEWAY, "limit: 1/s, key: user", "no configured front end can supply `user`"),
+        ("", "limit: 1/s, key: x-api-key", "did you mean `header.x-api-key`?"),
+        ("", "limit: 1/s, match: { paht: /a }", "did you mean `path`?"),
+        ("", "limit: 1/s, key: param.id, match: { path: '/{name}' }", "has `{id}`"),
+        ("", "concurrency: 1", "not through /v1/check"),
+        ("", "limit: [10/s, 99/min], queue: 5", "beside this queue"),
+        ("", "limit: 1/s, cost: 2", "every request is refused"),
+        ("", "limit: 1/s, tiers: { vip: { burst: 2 } }", "changes tier starts afresh"),
+        ("tiers: { key: k, members: { vip: a } }", "limit: 1/s, tiers: { vpi: {} }", "mean `vip`?"),
+        ("trusted_proxies: 0.0.0.0/0", "limit: 1/s", "any client can choose its ip"),
+    ] {
+        let warnings = config(&format!("{settings}\nrules: [{{ name: r, {fields} }}]")).warnings();
+        assert!(
+            matches!(&warnings[..], [only] if only.contains(expected)),
+            "{fields}: {warnings:?}"
+        );
+    }
+}
