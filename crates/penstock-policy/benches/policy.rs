@@ -6,11 +6,11 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures_executor::block_on;
 use penstock::Clock;
 use penstock::store::MemoryStore;
 use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
 use penstock_policy::{Ask, CheckRequest, Config, Gate, Via};
+use pollster::block_on;
 
 /// The keys that are in use, half of them VIP.
 const CLIENTS: usize = 10_000;

@@ -13,8 +13,8 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, Guard};
 pub use hold::Hold;
 use penstock::store::{Client, Pending, Secret, Store};
-pub use usage::{Account, Accounts, Subject};
 use round::{Purpose, Round, blank_requests};
+pub use usage::{Account, Accounts, Subject};
 pub use verdict::{Applied, Verdict};
 
 use crate::policy::{TierFinder, tier_digest};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::rig::{Rig, api, config, on_every_store};
+use crate::rig::{Rig, Stores, api, config, on_every_store};
 
 fn fixed(limit: &str) -> String {
     format!("rules: [{{ name: r, algorithm: fixed-window, limit: {limit} }}]")
@@ -141,32 +141,39 @@ impl Kind {
     }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+#[test]
+fn no_sequence_of_changes_grants_more_than_its_loosest_limit() {
+    use Kind::{Fixed, Leaky, Sliced, Sliding, Token, WarmUp};
+    let limits = prop::collection::vec((1..12u64, 1..12u64), 2..4);
+    let pauses = prop_oneof![Just(0), 0..80u64, 0..1500u64];
+    let steps = prop::collection::vec((0..8usize, pauses, 1..4u64), 60);
+    let stores = Stores::start();
+    let config = ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), ..Default::default() };
+    proptest!(config, |(limits in limits, steps in steps)| {
+        for kind in [Sliding, Sliced, Fixed, Token, Leaky, WarmUp] {
+            stores.each(&kind.rules(limits[0]), |rig| play(rig, kind, &limits, &steps));
+        }
+    });
+}
 
-    #[test]
-    fn no_sequence_of_changes_grants_more_than_its_loosest_limit(
-        limits in prop::collection::vec((1..12u64, 1..12u64), 2..4),
-        steps in prop::collection::vec((0..8usize, prop_oneof![Just(0), 0..80u64, 0..1500u64], 1..4u64), 60),
-    ) {
-        let loosest = limits.iter().fold((0, 0), |most, l| (most.0.max(l.0), most.1.max(l.1)));
-        for kind in [Kind::Sliding, Kind::Sliced, Kind::Fixed, Kind::Token, Kind::Leaky, Kind::WarmUp] {
-            on_every_store(&kind.rules(limits[0]), |rig| {
-                let (mut now, mut grants) = (0, Vec::new());
-                for &(change, pause, cost) in &steps {
-                    limits.get(change).map(|&limit| rig.reload(&kind.rules(limit)));
-                    rig.time.advance(Duration::from_millis(pause));
-                    now += pause;
-                    if rig.ask(&[], api().cost(cost)).is_allowed() {
-                        grants.push((now, cost));
-                    }
-                    let mut sum = 0;
-                    for &(from, cost) in grants.iter().rev() {
-                        sum += cost;
-                        assert!(sum <= kind.most(loosest, from, now), "{kind:?}: {grants:?}");
-                    }
-                }
-            });
+/// Each step may change to one of the `limits`, lets some milliseconds pass, and asks for a cost.
+fn play(rig: &Rig, kind: Kind, limits: &[(u64, u64)], steps: &[(usize, u64, u64)]) {
+    let loosest = limits.iter().fold((0, 0), |most, l| (most.0.max(l.0), most.1.max(l.1)));
+    let (mut now, mut grants) = (0, Vec::new());
+    for &(change, pause, cost) in steps {
+        if let Some(&limit) = limits.get(change) {
+            rig.reload(&kind.rules(limit));
+        }
+        rig.time.advance(Duration::from_millis(pause));
+        now += pause;
+        if rig.ask(&[], api().cost(cost)).is_allowed() {
+            grants.push((now, cost));
+        }
+        let mut sum = 0;
+        for &(from, cost) in grants.iter().rev() {
+            sum += cost;
+            assert!(sum <= kind.most(loosest, from, now), "{kind:?}: {grants:?}");
         }
     }
+    assert!(!grants.is_empty());
 }

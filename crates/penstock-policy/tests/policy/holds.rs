@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use futures_executor::block_on;
+use pollster::block_on;
 
 use crate::rig::{Rig, api, on_every_store};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures_executor::block_on;
 use penstock::Outcome;
+use pollster::block_on;
 
 use crate::rig::{Rig, api, on_every_store};
 

@@ -1,18 +1,21 @@
 //! A gate on a manual clock, over any store.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_executor::block_on;
 use penstock::ManualClock;
-use penstock::store::{Adjustment, Key, MemoryStore, Pending, Request, Secret, Store, StoreError};
+use penstock::store::{MemoryStore, Store};
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait::PATIENCE;
 use penstock_policy::{Ask, Config, Gate, Hold, Verdict, Via};
+use penstock_redis::RedisStore;
+use pollster::block_on;
 
 pub(crate) type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 /// Midnight in Shanghai, and so the start of an hour everywhere that matters here.
 const START: Duration = Duration::from_secs(1_798_819_200);
-
 pub(crate) fn config(text: &str) -> Config {
     Config::parse(text, "rules.yaml").unwrap()
 }
@@ -28,18 +31,35 @@ pub(crate) struct Rig {
 
 /// Runs `test` once on each store, which starts empty.
 pub(crate) fn on_every_store(rules: &str, test: impl Fn(&Rig)) {
-    test(&Rig::new(rules));
-    test(&Rig::over(rules, |time| Arc::new(Unhurried(memory(time)))));
+    Stores::start().each(rules, test);
 }
 
-fn memory(time: &ManualClock) -> MemoryStore {
-    MemoryStore::new(time.clock(), 64 << 20)
+/// For a test that needs empty stores many times, and should not start a Redis for each.
+pub(crate) struct Stores {
+    redis: RedisServer,
+    runs: Cell<u32>,
+}
+
+impl Stores {
+    pub(crate) fn start() -> Self {
+        Self { redis: RedisServer::start(), runs: Cell::new(0) }
+    }
+
+    pub(crate) fn each(&self, rules: &str, test: impl Fn(&Rig)) {
+        println!("in memory");
+        test(&Rig::new(rules));
+        println!("on Redis");
+        let prefix = self.runs.replace(self.runs.get() + 1).to_string();
+        let builder = RedisStore::builder(&self.redis.url()).prefix(&prefix).timeout(PATIENCE);
+        let connect = |time: &ManualClock| block_on(builder.clock(time.clock()).connect());
+        test(&Rig::over(rules, |time| Arc::new(connect(time).unwrap())));
+    }
 }
 
 impl Rig {
     /// In memory.
     pub(crate) fn new(rules: &str) -> Self {
-        Self::over(rules, |time| Arc::new(memory(time)))
+        Self::over(rules, |time| Arc::new(MemoryStore::new(time.clock(), 64 << 20)))
     }
 
     fn over(rules: &str, store: impl FnOnce(&ManualClock) -> Arc<dyn Store>) -> Self {
@@ -86,30 +106,5 @@ impl Rig {
 
     pub(crate) fn wait(&self, seconds: u64) {
         self.time.advance(Duration::from_secs(seconds));
-    }
-}
-
-/// A store that never answers in place, which takes the gate down its other path.
-struct Unhurried(MemoryStore);
-
-impl Store for Unhurried {
-    fn secret(&self) -> Secret {
-        self.0.secret()
-    }
-
-    fn decide<'a>(&'a self, requests: &'a mut [Request<'_>]) -> Pending<'a, ()> {
-        Pending::new(async { self.0.decide(requests).await })
-    }
-
-    fn adjust(&self, adjustments: &[Adjustment<'_>]) -> Pending<'static, Result<(), StoreError>> {
-        self.0.adjust(adjustments)
-    }
-
-    fn reset(
-        &self,
-        key: Key,
-        limits: &[penstock::Limit],
-    ) -> Pending<'static, Result<(), StoreError>> {
-        self.0.reset(key, limits)
     }
 }

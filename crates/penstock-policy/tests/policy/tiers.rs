@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use futures_executor::block_on;
 use penstock::store::Client;
 use penstock_policy::{Assignments, Refusal};
+use pollster::block_on;
 
 use crate::rig::{Pairs, Rig, api, on_every_store};
 
