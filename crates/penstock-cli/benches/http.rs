@@ -6,7 +6,7 @@ mod support;
 use std::io::Write;
 
 use penstock_harness::bench::{Goal, compare, interleave, wanted};
-use penstock_harness::load::scatter;
+use penstock_harness::load::{post, scatter};
 use penstock_harness::nginx::Nginx;
 use penstock_harness::ports::free_address;
 use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core, pin_this_thread};
@@ -91,9 +91,4 @@ fn check() {
     let peer = ("throttlecrab-server", theirs);
     compare("/v1/check, CPU per decision", "µs", one, peer, Goal::TimesBetter(1.3));
     compare("/v1/check/batch of 64, CPU per decision", "µs", batch, peer, Goal::TimesBetter(10.0));
-}
-
-fn post(out: &mut Vec<u8>, path: &str, json: &str) {
-    let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length";
-    write!(out, "POST {path} HTTP/1.1\r\n{headers}: {}\r\n\r\n{json}", json.len()).unwrap();
 }

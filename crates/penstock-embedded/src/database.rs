@@ -72,7 +72,9 @@ impl Database {
         change: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
     ) -> Result<T, Error> {
         self.lock().run(|database| {
-            let transaction = database.begin_write()?;
+            let mut transaction = database.begin_write()?;
+            // Otherwise damage to the last commit would pass for a crash in the middle of it.
+            transaction.set_two_phase_commit(true);
             let result = change(&transaction)?;
             transaction.commit()?;
             Ok(result)

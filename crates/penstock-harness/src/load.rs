@@ -25,6 +25,12 @@ pub fn http(received: &[u8]) -> Option<(usize, u16)> {
     (received.len() >= head + length).then_some((head + length, response.code?))
 }
 
+/// Appends an HTTP request with a JSON body.
+pub fn post(out: &mut Vec<u8>, path: &str, json: &str) {
+    let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length";
+    write!(out, "POST {path} HTTP/1.1\r\n{headers}: {}\r\n\r\n{json}", json.len()).unwrap();
+}
+
 /// Spreads the numbers of requests over `keys` keys, in an order that no cache can foresee.
 pub fn scatter(request: u64, keys: u64) -> u64 {
     (request.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24) % keys

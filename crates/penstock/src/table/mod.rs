@@ -15,6 +15,7 @@ mod shard;
 mod slot;
 mod slots;
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -51,7 +52,6 @@ pub struct TableStats {
 }
 
 /// The table. Its owner keeps an `E` under each shard's lock.
-#[derive(Debug)]
 pub(crate) struct Table<E> {
     shards: Box<[Apart<Lock<Locked<E>>>]>,
     /// The same as in `shared`, one pointer nearer.
@@ -60,6 +60,13 @@ pub(crate) struct Table<E> {
     next_sweep: AtomicU64,
     /// The shard and slot that the sweep has reached.
     swept_to: Mutex<(usize, usize)>,
+}
+
+/// Leaves out the keys, of which there may be millions.
+impl<E> fmt::Debug for Table<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("bytes", &self.shared.bytes).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]
