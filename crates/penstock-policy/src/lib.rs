@@ -31,7 +31,9 @@ pub use file::{
     Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Timeouts, TlsFiles, Token,
     json_schema,
 };
-pub use gate::{Account, Accounts, Applied, Gate, Hold, Subject, Verdict};
+pub use gate::{
+    Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Subject, Verdict,
+};
 pub use policy::{AssignedTiers, Assignments, Counts, Policy, Refusal, Rule, TierMirror};
 pub use request::{
     Ask, Attributes, CheckRequest, Kind, MAX_ATTRIBUTES, MAX_BATCH, MAX_VALUE_BYTES, Name,

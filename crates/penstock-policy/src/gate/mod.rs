@@ -1,5 +1,6 @@
 //! The one path of every front end: plan, let the store decide, finish.
 
+mod descriptors;
 mod function;
 mod hold;
 mod json;
@@ -11,6 +12,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
+pub use descriptors::{Descriptor, DescriptorStatus, Hits};
 pub use hold::Hold;
 use penstock::store::{Client, Pending, Secret, Store};
 use round::{Purpose, Round, blank_requests};

@@ -180,7 +180,7 @@ fn tally_shadow(rule: &Rule, decision: &Decision) {
 }
 
 /// A refusal is free under a shadow rule too, or it would not foretell what enforcing it does.
-fn take_back(request: &Request<'_>, store: &Arc<dyn Store>) {
+pub(super) fn take_back(request: &Request<'_>, store: &Arc<dyn Store>) {
     let charged = request.claims.iter().filter(|claim| claim.cost > 0);
     let refunds: SmallVec<[_; 3]> =
         charged.map(|claim| claim.adjustment(Change::Refund(claim.cost, claim.receipt))).collect();
