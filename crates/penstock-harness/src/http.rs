@@ -167,7 +167,8 @@ impl<S: Read + Write> Wire<S> {
         rest
     }
 
-    fn line(&mut self) -> Option<String> {
+    /// Reads a line, and drops its ending.
+    pub fn line(&mut self) -> Option<String> {
         let mut line = String::new();
         unless_closed(self.0.read_line(&mut line))?;
         line.strip_suffix("\r\n").map(str::to_owned)

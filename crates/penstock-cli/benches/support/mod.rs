@@ -1,4 +1,5 @@
-//! Servers under HTTP load, for the benchmarks that measure their CPU.
+//! Servers under load, for the benchmarks that measure their CPU.
+#![allow(dead_code, reason = "each benchmark uses its own part")]
 
 use std::net::SocketAddr;
 
@@ -7,7 +8,7 @@ use penstock_harness::ports::free_address;
 use penstock_harness::process::{Process, SERVER_CORE, on_core};
 use tempfile::TempDir;
 
-const CONNECTIONS: usize = 50;
+pub(crate) const CONNECTIONS: usize = 50;
 pub(crate) const KEYS: u64 = 100_000;
 pub(crate) const ROUNDS: usize = 25;
 pub(crate) const REQUESTS: u64 = 10_000;
@@ -21,9 +22,13 @@ pub(crate) struct Contender<'a, W> {
 }
 
 impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
-    /// Connects, and sends enough for most keys to be known.
+    /// Connects over HTTP, and warms up.
     pub(crate) fn warm(server: &'a Process, address: SocketAddr, requests: u64, write: W) -> Self {
-        let mut load = Load::connect(address, CONNECTIONS, load::http);
+        Self::warm_over(server, Load::connect(address, CONNECTIONS, load::http), requests, write)
+    }
+
+    /// Sends enough for most keys to be known. The framing must count a grant as 200.
+    pub(crate) fn warm_over(server: &'a Process, mut load: Load, requests: u64, write: W) -> Self {
         load.run(requests * 10, &write).all(200);
         Self { server, load, write, requests }
     }

@@ -4,6 +4,8 @@ mod admin;
 mod api;
 mod forward_auth;
 mod gateway;
+mod grpc;
+mod resp;
 
 use std::sync::Arc;
 
@@ -22,6 +24,8 @@ pub(crate) fn listeners(
         listen.gateway.map(|address| gateway::listener(address, app, housekeeping)),
         listen.api.map(|address| api::listener(address, app, housekeeping)),
         listen.admin.map(|address| admin::listener(address, app)),
+        listen.grpc.map(|address| grpc::listener(address, app)),
+        listen.resp.map(|address| resp::listener(address, app)),
     ];
     listeners.into_iter().flatten().collect()
 }

@@ -14,3 +14,4 @@ pub(crate) use endpoint::{Endpoint, Endpoints};
 pub(crate) use openapi::Port;
 pub(crate) use reply::{Failure, Reply, json, json_bytes};
 pub(crate) use routes::{Call, Routes, Site};
+pub(crate) use token::authorize;

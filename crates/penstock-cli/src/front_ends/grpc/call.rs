@@ -1,0 +1,213 @@
+//! One gRPC call on an HTTP/2 stream: messages after their lengths, and a status at the end.
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::future::poll_immediate;
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use prost::Message;
+
+/// A byte that says whether the message is compressed, and four of length.
+const PREFIX_BYTES: usize = 5;
+/// Far above the headers that Envoy accepts, since by default it lets a request through on an error.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+pub(super) const MAX_FRAMED_BYTES: u32 = (PREFIX_BYTES + MAX_MESSAGE_BYTES) as u32;
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Code {
+    Cancelled = 1,
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    NotFound = 5,
+    ResourceExhausted = 8,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+    Unauthenticated = 16,
+}
+
+/// Why a call failed.
+#[derive(Debug)]
+pub(super) struct Status {
+    code: Code,
+    message: String,
+}
+
+impl Status {
+    /// `message` goes into a header as it is, so it is our own ASCII and never the client's text.
+    pub(super) fn new(code: Code, message: impl Display) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub(super) fn invalid(message: impl Display) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
+    pub(super) fn draining() -> Self {
+        Self::new(Code::Unavailable, "the server is stopping")
+    }
+}
+
+impl From<h2::Error> for Status {
+    fn from(error: h2::Error) -> Self {
+        Self::new(Code::Cancelled, error)
+    }
+}
+
+impl From<prost::DecodeError> for Status {
+    fn from(error: prost::DecodeError) -> Self {
+        Self::new(Code::Internal, error)
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for Status {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::new(Code::DeadlineExceeded, "the client was too slow")
+    }
+}
+
+pub(super) struct Call {
+    incoming: RecvStream,
+    /// What has arrived and is not yet a whole message.
+    received: Bytes,
+    respond: SendResponse<Bytes>,
+    outgoing: Option<SendStream<Bytes>>,
+    patience: Duration,
+}
+
+impl Call {
+    pub(super) fn new(
+        incoming: RecvStream,
+        respond: SendResponse<Bytes>,
+        patience: Duration,
+    ) -> Self {
+        Self { incoming, received: Bytes::new(), respond, outgoing: None, patience }
+    }
+
+    /// The message of a call that has exactly one.
+    pub(super) async fn only_message(&mut self) -> Result<Bytes, Status> {
+        match (self.next_message().await?, self.next_message().await?) {
+            (Some(message), None) => Ok(message),
+            _ => Err(Status::new(Code::Internal, "this method takes exactly one message")),
+        }
+    }
+
+    /// The next message, or `None` once the client has sent them all.
+    pub(super) async fn next_message(&mut self) -> Result<Option<Bytes>, Status> {
+        if self.received.is_empty() && self.incoming.is_end_stream() {
+            return Ok(None);
+        }
+        // Most messages are there already, and need no timer.
+        let patience = self.patience;
+        match poll_immediate(self.read()).await {
+            Some(message) => message,
+            None => Box::pin(tokio::time::timeout(patience, self.read())).await?,
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Bytes>, Status> {
+        loop {
+            if let Some(length) = framed_length(&self.received)?
+                && length <= self.received.len()
+            {
+                // Only whole messages reopen the window, so it bounds what partial ones hold.
+                self.incoming.flow_control().release_capacity(length)?;
+                let mut message = self.received.split_to(length);
+                message.advance(PREFIX_BYTES);
+                return Ok(Some(message));
+            }
+            match self.incoming.data().await.transpose()? {
+                Some(data) if self.received.is_empty() => self.received = data,
+                Some(data) => {
+                    let mut joined = BytesMut::from(std::mem::take(&mut self.received));
+                    joined.extend_from_slice(&data);
+                    self.received = joined.freeze();
+                }
+                None if self.received.is_empty() => return Ok(None),
+                None => return Err(Status::new(Code::Internal, "the message is cut short")),
+            }
+        }
+    }
+
+    /// Queues a message. A method that sends many must wait for [`room`](Self::room) between them.
+    pub(super) fn send(&mut self, message: &impl Message) -> Result<(), Status> {
+        let length = message.encoded_len();
+        let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
+        framed.put_u8(0);
+        framed.put_u32(length as u32);
+        message.encode_raw(&mut framed);
+        let outgoing = match &mut self.outgoing {
+            Some(outgoing) => outgoing,
+            none => none.insert(self.respond.send_response(head(), false)?),
+        };
+        Ok(outgoing.send_data(framed.into(), false)?)
+    }
+
+    /// Waits until the client has taken what was sent.
+    pub(super) async fn room(&mut self) -> Result<(), Status> {
+        let Some(outgoing) = &mut self.outgoing else { return Ok(()) };
+        outgoing.reserve_capacity(1);
+        while outgoing.capacity() == 0 {
+            let change = poll_fn(|cx| outgoing.poll_capacity(cx));
+            let change = tokio::time::timeout(self.patience, change).await?;
+            change.ok_or_else(|| Status::new(Code::Cancelled, "the stream is closed"))??;
+        }
+        Ok(())
+    }
+
+    /// Completes when the client gives up on a call that has been sent something.
+    pub(super) async fn cancelled(&mut self) {
+        if let Some(outgoing) = &mut self.outgoing {
+            let _ = poll_fn(|cx| outgoing.poll_reset(cx)).await;
+        }
+    }
+
+    /// Ends the call. If the client has gone, there is nobody to tell.
+    pub(super) fn finish(&mut self, outcome: Result<(), Status>) {
+        let report = |fields: &mut HeaderMap| match outcome {
+            Ok(()) => drop(fields.insert(GRPC_STATUS, const { HeaderValue::from_static("0") })),
+            Err(Status { code, message }) => {
+                fields.insert(GRPC_STATUS, (code as u16).into());
+                if let Ok(message) = message.try_into() {
+                    fields.insert("grpc-message", message);
+                }
+            }
+        };
+        if let Some(outgoing) = &mut self.outgoing {
+            let mut trailers = HeaderMap::with_capacity(1);
+            report(&mut trailers);
+            let _ = outgoing.send_trailers(trailers);
+        } else {
+            let mut head = head();
+            report(head.headers_mut());
+            let _ = self.respond.send_response(head, true);
+        }
+    }
+}
+
+fn head() -> Response<()> {
+    let mut head = Response::new(());
+    head.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") });
+    head
+}
+
+/// The length of the first message with its prefix, once the prefix is there.
+fn framed_length(received: &[u8]) -> Result<Option<usize>, Status> {
+    let Some(&[compressed, length @ ..]) = received.first_chunk::<PREFIX_BYTES>() else {
+        return Ok(None);
+    };
+    match u32::from_be_bytes(length) as usize {
+        _ if compressed != 0 => {
+            Err(Status::new(Code::Unimplemented, "only uncompressed gRPC messages are read"))
+        }
+        length @ ..=MAX_MESSAGE_BYTES => Ok(Some(PREFIX_BYTES + length)),
+        _ => Err(Status::new(Code::ResourceExhausted, "a message may have at most 1 MiB")),
+    }
+}

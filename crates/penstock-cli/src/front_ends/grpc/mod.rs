@@ -1,0 +1,156 @@
+//! Envoy's rate limit service, with gRPC health and reflection.
+//!
+//! It stands straight on HTTP/2. A connection's calls all run inside its one task, so those that
+//! arrive together are answered in one write.
+
+mod call;
+mod envoy;
+mod health;
+mod messages;
+mod reflection;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use h2::RecvStream;
+use h2::server::SendResponse;
+use http::Request;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::server::{App, Client, FrontEnd, Listener};
+use crate::web::{self, BUFFER_BYTES};
+use call::{Call, Code, Status};
+
+const MAX_STREAMS: u32 = 1024;
+/// The most that a connection's unfinished messages may hold between them.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// An empty SETTINGS frame, as every server must send first, then GOAWAY with ENHANCE_YOUR_CALM.
+const BUSY_REPLY: &[u8] = b"\0\0\0\x04\0\0\0\0\0\
+    \0\0\x1c\x07\0\0\0\0\0\0\0\0\0\0\0\0\x0btoo many connections";
+
+pub(super) fn listener(address: SocketAddr, app: &Arc<App>) -> anyhow::Result<Listener> {
+    let app = app.clone();
+    Listener::bind("grpc", address, move || Grpc { app: app.clone() })
+}
+
+struct Grpc {
+    app: Arc<App>,
+}
+
+impl FrontEnd for Grpc {
+    fn serve(self: Rc<Self>, stream: TcpStream, client: Client) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move {
+            Connection { app: &self.app, client, is_trusted: Cell::new(false) }.run(stream).await;
+        })
+    }
+
+    fn busy_reply(&self) -> &'static [u8] {
+        BUSY_REPLY
+    }
+}
+
+struct Connection<'a> {
+    app: &'a App,
+    client: Client,
+    /// Whether a call has had the token. Envoy keeps its connections, so those may stay idle.
+    is_trusted: Cell<bool>,
+}
+
+impl Connection<'_> {
+    async fn run(&self, stream: TcpStream) {
+        let Client { timeout: patience, drain, .. } = &self.client;
+        let handshake = h2::server::Builder::new()
+            .max_concurrent_streams(MAX_STREAMS)
+            // Envoy cancels every call that outlasts its time-out, and a stall may catch them all.
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .max_header_list_size(BUFFER_BYTES as u32)
+            .initial_window_size(call::MAX_FRAMED_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(stream);
+        let handshake = drain.run_until_cancelled(timeout(*patience, handshake));
+        let Some(Ok(Ok(mut http2))) = handshake.await else { return };
+
+        let mut calls = FuturesUnordered::new();
+        let mut drain = pin!(drain.cancelled().fuse());
+        let mut probation = pin!(sleep(*patience));
+        poll_fn(|cx| {
+            if !self.is_trusted.get() && probation.as_mut().poll(cx).is_ready() {
+                http2.abrupt_shutdown(h2::Reason::NO_ERROR);
+                let _ = http2.poll_closed(cx);
+                return Poll::Ready(());
+            }
+            if drain.as_mut().poll(cx).is_ready() {
+                http2.graceful_shutdown();
+            }
+            while let Poll::Ready(accepted) = http2.poll_accept(cx) {
+                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                calls.push(self.answer(request, respond));
+            }
+            // A reply wakes this task again, and all of them are written then.
+            while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
+            Poll::Pending
+        })
+        .await;
+    }
+
+    async fn answer(&self, request: Request<RecvStream>, respond: SendResponse<bytes::Bytes>) {
+        let (method, mut call) = {
+            let (head, body) = request.into_parts();
+            (self.method(&head), Call::new(body, respond, self.client.timeout))
+        };
+        let drain = &self.client.drain;
+        let outcome = match method {
+            Ok(Method::ShouldRateLimit) => {
+                envoy::should_rate_limit(&self.app.gate, &mut call).await
+            }
+            Ok(Method::CheckHealth) => Box::pin(health::check(&mut call, drain)).await,
+            Ok(Method::WatchHealth) => Box::pin(health::watch(&mut call, drain)).await,
+            Ok(Method::Reflect) => Box::pin(reflection::serve(&mut call, drain)).await,
+            Err(status) => Err(status),
+        };
+        call.finish(outcome);
+    }
+
+    /// The method that a request calls, if it may. Like `/healthz`, health needs no token.
+    fn method(&self, head: &http::request::Parts) -> Result<Method, Status> {
+        let token = self.app.settings.api_token.as_ref();
+        let has_token = web::authorize(token, &head.headers).is_ok();
+        self.is_trusted.update(|was| was || has_token);
+        match head.uri.path() {
+            "/grpc.health.v1.Health/Check" => Ok(Method::CheckHealth),
+            "/grpc.health.v1.Health/Watch" => Ok(Method::WatchHealth),
+            _ if !has_token => Err(Status::new(
+                Code::Unauthenticated,
+                "the token is missing or wrong: send `authorization: Bearer TOKEN`",
+            )),
+            "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit" => {
+                Ok(Method::ShouldRateLimit)
+            }
+            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+            | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => {
+                Ok(Method::Reflect)
+            }
+            _ => Err(Status::new(
+                Code::Unimplemented,
+                format_args!("no such method; this is {}", envoy::SERVICE),
+            )),
+        }
+    }
+}
+
+enum Method {
+    ShouldRateLimit,
+    CheckHealth,
+    WatchHealth,
+    Reflect,
+}

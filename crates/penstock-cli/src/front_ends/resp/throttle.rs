@@ -1,0 +1,212 @@
+//! redis-cell's `CL.THROTTLE key max_burst count period [quantity]`, and `DEL` for its keys.
+//!
+//! The limit comes with each call and the rules play no part.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use penstock::store::{Change, Claim, Key, Request, Scope, Store};
+use penstock::{Decision, Limit, Limits, Rate};
+
+use super::command::{integer, quoted};
+use super::reply::Replies;
+
+const MOST_BUCKETS_KEPT: usize = 4096;
+const STORE_AWAY: &str = "ERR the store is unavailable";
+
+/// Where the keys of a database are counted. No rule's name has a control character.
+///
+/// Stored usage is filed under it, so it must never change.
+pub(super) fn scope(database: i64) -> Scope {
+    Scope::named(&format!("\0CL.THROTTLE {database}"))
+}
+
+/// A limit as the command states it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Terms {
+    /// `max_burst + 1`.
+    capacity: u64,
+    count: u64,
+    period: Duration,
+}
+
+impl Terms {
+    /// The microseconds, rounded up, in which `permits` refill.
+    fn time_for(&self, permits: u64) -> u128 {
+        (u128::from(permits) * self.period.as_micros()).div_ceil(self.count.into())
+    }
+}
+
+struct Bucket {
+    terms: Terms,
+    limits: Limits,
+}
+
+/// The limits lately used, since building one costs more than a decision.
+#[derive(Default)]
+pub(super) struct Buckets {
+    last: RefCell<Option<Rc<Bucket>>>,
+    all: RefCell<HashMap<Terms, Rc<Bucket>>>,
+}
+
+impl Buckets {
+    #[inline]
+    fn get(&self, terms: Terms) -> Result<Rc<Bucket>, String> {
+        match &mut *self.last.borrow_mut() {
+            Some(last) if last.terms == terms => Ok(last.clone()),
+            last => Ok(last.insert(self.find_or_build(terms)?).clone()),
+        }
+    }
+
+    fn find_or_build(&self, terms: Terms) -> Result<Rc<Bucket>, String> {
+        let mut all = self.all.borrow_mut();
+        if let Some(bucket) = all.get(&terms) {
+            return Ok(bucket.clone());
+        }
+        // A bucket of no capacity is only ever read, which one of any size can do.
+        let limit = Limit::of(Rate::new(terms.count, terms.period)).burst(terms.capacity.max(1));
+        let limits = limit.debt_as_time().build().map_err(cell_error)?;
+        if all.len() == MOST_BUCKETS_KEPT {
+            all.clear();
+        }
+        Ok(all.entry(terms).or_insert(Rc::new(Bucket { terms, limits })).clone())
+    }
+}
+
+/// One call.
+pub(super) struct Throttle {
+    key: Key,
+    bucket: Rc<Bucket>,
+    quantity: i64,
+}
+
+impl Throttle {
+    #[inline]
+    pub(super) fn parse(
+        arguments: &[&[u8]],
+        key_of: impl FnOnce(&[u8]) -> Key,
+        buckets: &Buckets,
+    ) -> Result<Self, String> {
+        let (key, max_burst, count, period, quantity) = match *arguments {
+            [key, max_burst, count, period] => (key, max_burst, count, period, 1),
+            [key, max_burst, count, period, quantity] => {
+                (key, max_burst, count, period, number("quantity", quantity, i64::MIN)?)
+            }
+            _ => {
+                return Err(cell_error("usage: CL.THROTTLE key max_burst count period [quantity]"));
+            }
+        };
+        let terms = Terms {
+            capacity: number("max_burst", max_burst, -1)?.saturating_add(1).unsigned_abs(),
+            count: number("count", count, 1)?.unsigned_abs(),
+            period: Duration::from_secs(number("period", period, 1)?.unsigned_abs()),
+        };
+        Ok(Self { key: key_of(key), bucket: buckets.get(terms)?, quantity })
+    }
+
+    pub(super) fn is_refund(&self) -> bool {
+        self.quantity < 0
+    }
+
+    /// Gives permits back. As in redis-cell, more than are owed fills the bucket and is an error.
+    pub(super) async fn refund(&self, store: &Arc<dyn Store>, replies: &mut Replies) {
+        let permits = self.quantity.unsigned_abs();
+        // A credit is priced at the rate of the last charge, so one is made at these terms first.
+        let changes = [Change::Overspend(1), Change::Credit(permits + 1)];
+        let changes = changes.map(|change| self.claim().adjustment(change));
+        match (self.time_to_full(store).await, store.adjust(&changes).await) {
+            (None, _) | (_, Err(_)) => replies.error(STORE_AWAY),
+            (Some(owed), _) if self.bucket.terms.time_for(permits) > owed.as_micros() => {
+                replies.error(cell_error("the refund is more than was in use; the bucket is full"));
+            }
+            _ => decide(store, std::slice::from_ref(self), replies).await,
+        }
+    }
+
+    async fn time_to_full(&self, store: &Arc<dyn Store>) -> Option<Duration> {
+        let mut requests = [Request::new([Claim { cost: 0, ..self.claim() }])];
+        store.decide(&mut requests).await;
+        (!requests[0].unavailable).then(|| requests[0].claims[0].decision.reset())
+    }
+
+    #[inline]
+    fn claim(&self) -> Claim<'_> {
+        let cost = if self.bucket.terms.capacity == 0 { 0 } else { self.quantity.max(0) };
+        Claim::new(self.key, &self.bucket.limits[0], cost.unsigned_abs())
+    }
+
+    #[inline]
+    fn answer(&self, decision: Decision, replies: &mut Replies) {
+        let terms = &self.bucket.terms;
+        let (limited, retry_after) = match self.quantity {
+            1.. if terms.capacity == 0 => (true, None),
+            1.. => (!decision.is_allowed(), decision.retry_after()),
+            // A look passes an empty bucket, but not one left overdrawn by a change of terms.
+            _ => {
+                match decision.reset().as_micros().saturating_sub(terms.time_for(terms.capacity)) {
+                    0 => (false, None),
+                    overdrawn => (true, Some(Duration::from_micros(overdrawn as u64))),
+                }
+            }
+        };
+        let seconds = |time: Duration| time.as_secs() as i64 + i64::from(time.subsec_nanos() > 0);
+        replies.array(5);
+        replies.integer(limited.into());
+        replies.integer(terms.capacity as i64);
+        replies.integer(decision.remaining().min(terms.capacity) as i64);
+        replies.integer(retry_after.map_or(-1, seconds));
+        replies.integer(seconds(decision.reset()));
+    }
+}
+
+/// Decides the calls in one trip to the store, and answers them.
+pub(super) async fn decide(store: &Arc<dyn Store>, throttles: &[Throttle], replies: &mut Replies) {
+    let mut requests = Vec::new();
+    requests.resize_with(throttles.len(), Request::default);
+    for (request, throttle) in requests.iter_mut().zip(throttles) {
+        request.claims.push(throttle.claim());
+    }
+    if !store.decide_now(&mut requests) {
+        store.decide(&mut requests).await;
+    }
+    for (throttle, request) in throttles.iter().zip(&requests) {
+        match request.unavailable {
+            false => throttle.answer(request.claims[0].decision, replies),
+            true => replies.error(STORE_AWAY),
+        }
+    }
+}
+
+/// Forgets the keys, and returns how many of them had anything in use.
+pub(super) async fn delete(
+    store: &Arc<dyn Store>,
+    keys: impl Iterator<Item = Key>,
+    buckets: &Buckets,
+) -> Result<i64, String> {
+    // All terms share a key's usage, so any will do.
+    let bucket = buckets.get(Terms { capacity: 1, count: 1, period: Duration::from_secs(1) })?;
+    let mut existed = 0;
+    for key in keys {
+        let look = Throttle { key, bucket: bucket.clone(), quantity: 0 };
+        existed += i64::from(!look.time_to_full(store).await.ok_or(STORE_AWAY)?.is_zero());
+        store.reset(key, &bucket.limits).await.map_err(|_| STORE_AWAY)?;
+    }
+    Ok(existed)
+}
+
+#[inline]
+fn number(name: &str, word: &[u8], least: i64) -> Result<i64, String> {
+    match integer(word) {
+        Some(number) if number >= least => Ok(number),
+        Some(_) => Err(cell_error(format_args!("{name} must be at least {least}"))),
+        None => Err(cell_error(format_args!("{name} must be an integer, not {}", quoted(word)))),
+    }
+}
+
+#[cold]
+fn cell_error(cause: impl std::fmt::Display) -> String {
+    format!("Cell error: {cause}")
+}

@@ -1,0 +1,5 @@
+//! Envoy's rate limit service on `listen.grpc`, called through tonic.
+
+mod client;
+mod descriptors;
+mod service;
