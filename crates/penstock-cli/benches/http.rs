@@ -4,13 +4,14 @@
 mod support;
 
 use std::io::Write;
+use std::net::SocketAddr;
 
-use penstock_harness::bench::{Goal, compare, interleave, wanted};
-use penstock_harness::load::{post, scatter};
+use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
+use penstock_harness::load::{self, Load, post, scatter};
 use penstock_harness::nginx::Nginx;
 use penstock_harness::ports::free_address;
 use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core, pin_this_thread};
-use support::{Contender, KEYS, REQUESTS, ROUNDS, penstock};
+use support::{Contender, KEYS, REQUESTS, ROUNDS, penstock, serve};
 
 const BATCH: u64 = 64;
 
@@ -26,9 +27,16 @@ fn main() {
 
 fn gateway() {
     let (upstream, front) = (free_address(), free_address());
+    let files = tempfile::tempdir().unwrap();
+    std::fs::write(files.path().join("large"), vec![b'x'; 256 << 10]).unwrap();
     let origin = format!(
         "keepalive_requests 100000000;
-         server {{ listen {upstream}; return 200 'Hello, world!'; }}"
+         server {{
+           listen {upstream};
+           location / {{ return 200 'Hello, world!'; }}
+           location /large {{ root {}; sendfile on; }}
+         }}",
+        files.path().display()
     );
     let _origin = Nginx::start(on_core(LOAD_CORE, "nginx"), &origin, upstream);
     // The same work as the gateway, except that nginx sends no RateLimit headers.
@@ -54,14 +62,33 @@ fn gateway() {
     let (server, address, _folder) =
         penstock("gateway", "header.x-api-key", &format!("upstream: http://{upstream}"));
 
-    let get = |n, out: &mut Vec<u8>| {
-        let head = "GET /api/items HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\nX-Api-Key";
-        write!(out, "{head}: client-{:017}\r\n\r\n", scatter(n, KEYS)).unwrap();
-    };
-    let mut ours = Contender::warm(&server, address, REQUESTS, get);
-    let mut theirs = Contender::warm(&nginx.process, front, REQUESTS, get);
-    let [ours, theirs] = interleave(ROUNDS, [&mut || ours.micros(), &mut || theirs.micros()]);
-    compare("gateway, CPU per request", "µs", ours, ("nginx limit_req", theirs), Goal::AtMost(1.0));
+    for (name, path, requests, goal) in [
+        ("gateway, CPU per request", "/api/items", REQUESTS, Goal::AtMost(1.0)),
+        ("gateway, CPU per 256 KiB response", "/large", REQUESTS / 50, Goal::None),
+    ] {
+        let get = |n, out: &mut Vec<u8>| {
+            let headers = "Host: localhost\r\nAccept: */*\r\nX-Api-Key";
+            let key = scatter(n, KEYS);
+            write!(out, "GET {path} HTTP/1.1\r\n{headers}: client-{key:017}\r\n\r\n").unwrap();
+        };
+        let mut ours = Contender::warm(&server, address, requests, get);
+        let mut theirs = Contender::warm(&nginx.process, front, requests, get);
+        let [ours, theirs] = interleave(ROUNDS, [&mut || ours.micros(), &mut || theirs.micros()]);
+        compare(name, "µs", ours, ("nginx limit_req", theirs), goal);
+    }
+    queue(upstream);
+}
+
+/// 501 requests arrive at once, and a limit lets the last leave after one second.
+fn queue(upstream: SocketAddr) {
+    let rule = "{ name: pace, limit: 500/s, queue: 500 }";
+    let (_server, address, _folder) =
+        serve("gateway", &format!("upstream: http://{upstream}\nrules: [{rule}]"));
+    let mut load = Load::connect(address, 501, load::http);
+    let report = load.run(501, |_, out| out.extend(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"));
+    report.all(200);
+    let late = report.elapsed.as_secs_f64() * 1e3 - 1000.0;
+    figure("gateway, lateness of the last of 500 queued", "ms", late, Some(10.0));
 }
 
 fn check() {

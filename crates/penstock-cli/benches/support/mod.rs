@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use penstock_harness::load::{self, Load};
 use penstock_harness::ports::free_address;
@@ -19,6 +20,7 @@ pub(crate) struct Contender<'a, W> {
     load: Load,
     write: W,
     requests: u64,
+    cpu_time: Duration,
 }
 
 impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
@@ -30,11 +32,14 @@ impl<'a, W: Fn(u64, &mut Vec<u8>)> Contender<'a, W> {
     /// Sends enough for most keys to be known. The framing must count a grant as 200.
     pub(crate) fn warm_over(server: &'a Process, mut load: Load, requests: u64, write: W) -> Self {
         load.run(requests * 10, &write).all(200);
-        Self { server, load, write, requests }
+        Self { server, load, write, requests, cpu_time: server.cpu_time() }
     }
 
+    /// Runs one round. What the server did since the last, such as saving usage, counts too.
     pub(crate) fn micros(&mut self) -> f64 {
-        self.server.cpu_micros_each(|| self.load.run(self.requests, &self.write).all(200))
+        let requests = self.load.run(self.requests, &self.write).all(200);
+        let before = std::mem::replace(&mut self.cpu_time, self.server.cpu_time());
+        self.cpu_time.saturating_sub(before).as_secs_f64() * 1e6 / requests as f64
     }
 }
 
@@ -44,9 +49,14 @@ pub(crate) fn penstock(
     key: &str,
     settings: &str,
 ) -> (Process, SocketAddr, TempDir) {
-    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
     let rule = format!("{{ name: bench, key: {key}, limit: 100/s, burst: 1000 }}");
-    let rules = format!("listen: {{ {listener}: '{address}' }}\nrules: [{rule}]\n{settings}");
+    serve(listener, &format!("rules: [{rule}]\n{settings}"))
+}
+
+/// Penstock with these rules, alone on its core.
+pub(crate) fn serve(listener: &str, rules: &str) -> (Process, SocketAddr, TempDir) {
+    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
+    let rules = format!("listen: {{ {listener}: '{address}' }}\n{rules}");
     std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
     let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
     command.args(["serve", "rules.yaml"]).current_dir(&folder);

@@ -43,22 +43,28 @@ impl tower_service::Service<Request<Incoming>> for Proxy {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
-        let proxy = self.0.clone();
+    fn call(&mut self, mut request: Request<Incoming>) -> Self::Future {
+        if let Err(failure) = refuse_the_ambiguous(&request) {
+            return Box::pin(std::future::ready(Ok(own_reply(failure))));
+        }
+        let protocol = if is_grpc(&request) { Protocol::Grpc } else { Protocol::Http1 };
+        let wants_websocket = websocket::is_asked_for(&request);
+        self.0.prepare(&mut request, protocol, wants_websocket);
+
+        let upstreams = self.0.upstreams.clone();
+        let mut request = upstreams.outbound(request, protocol);
         Box::pin(async move {
-            Ok(match proxy.pass(request).await {
-                Ok(response) => response.map(Either::Left),
-                Err(failure) => Reply::from(failure).map(Either::Right),
-            })
+            let response = upstreams.send(&mut request, protocol).await;
+            Ok(response
+                .and_then(|response| relay(response, wants_websocket))
+                .unwrap_or_else(own_reply))
         })
     }
 }
 
 impl Inner {
-    async fn pass(&self, mut request: Request<Incoming>) -> Result<Response<Download>, Failure> {
-        refuse_the_ambiguous(&request)?;
-        let protocol = if is_grpc(&request) { Protocol::Grpc } else { Protocol::Http1 };
-        let wants_websocket = websocket::is_asked_for(&request);
+    /// Turns the client's headers into those of the next hop.
+    fn prepare(&self, request: &mut Request<Incoming>, protocol: Protocol, wants_websocket: bool) {
         let from_http2 = request.version() == Version::HTTP_2;
         let body = request.body();
         let has_unknown_length = !body.is_end_stream() && body.size_hint().exact().is_none();
@@ -80,23 +86,32 @@ impl Inner {
         if from_http2 {
             hop::join_cookies(headers);
         }
-
-        let mut response = self.upstreams.send(request, protocol).await?;
-        // The client's version decides how it is answered, whatever the upstream speaks.
-        *response.version_mut() = Version::HTTP_11;
-        hop::strip(response.headers_mut());
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            if !wants_websocket {
-                let message = "the upstream switched protocols unasked";
-                return Err(Failure::new(StatusCode::BAD_GATEWAY, message));
-            }
-            websocket::announce(response.headers_mut());
-        }
-        if has_type(response.headers(), "text/event-stream") {
-            response.body_mut().allow_silence();
-        }
-        Ok(response)
     }
+}
+
+/// Turns the upstream's response into the client's.
+fn relay(
+    mut response: Response<Download>,
+    wants_websocket: bool,
+) -> Result<Response<ProxyBody>, Failure> {
+    // The client's version decides how it is answered, whatever the upstream speaks.
+    *response.version_mut() = Version::HTTP_11;
+    hop::strip(response.headers_mut());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if !wants_websocket {
+            let message = "the upstream switched protocols unasked";
+            return Err(Failure::new(StatusCode::BAD_GATEWAY, message));
+        }
+        websocket::announce(response.headers_mut());
+    }
+    if has_type(response.headers(), "text/event-stream") {
+        response.body_mut().allow_silence();
+    }
+    Ok(response.map(Either::Left))
+}
+
+fn own_reply(failure: Failure) -> Response<ProxyBody> {
+    Reply::from(failure).map(Either::Right)
 }
 
 /// Refuses what the upstream might understand otherwise than the rules did.

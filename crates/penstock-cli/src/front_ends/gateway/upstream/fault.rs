@@ -16,6 +16,8 @@ pub(in super::super) enum Fault {
     Broken(hyper::Error),
     /// Nothing happened for `timeouts.upstream`.
     Silent,
+    /// An earlier attempt used the request up.
+    Spent,
     /// The client did not deliver its body.
     Client(UploadError),
 }
@@ -39,6 +41,7 @@ impl fmt::Display for Fault {
                 None => error.fmt(f),
             },
             Self::Silent => f.write_str("silent for longer than `timeouts.upstream`"),
+            Self::Spent => f.write_str("the request cannot be sent again"),
             Self::Client(error) => error.fmt(f),
         }
     }
@@ -55,7 +58,7 @@ impl From<Fault> for Failure {
             Fault::Silent => late(),
             Fault::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => late(),
             Fault::Unreachable(_) => bad("the upstream cannot be reached"),
-            Fault::Broken(_) => bad("the upstream gave no valid answer"),
+            Fault::Broken(_) | Fault::Spent => bad("the upstream gave no valid answer"),
             Fault::Client(UploadError::Slow) => Self::slow_body(),
             Fault::Client(UploadError::Broken) => Self::broken_body(),
         }

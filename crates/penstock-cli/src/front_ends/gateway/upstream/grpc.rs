@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::Response;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::TokioExecutor;
 use tokio::sync::Mutex;
 
-use super::{Download, Endpoint, Fault, Protocol, Upload};
+use super::{Download, Endpoint, Fault, Outbound, Protocol, Upload};
 use crate::net::Tally;
 
 /// The fewest streams that servers are advised to allow. Past it another connection is opened, so
@@ -25,28 +25,25 @@ struct Channel {
 }
 
 impl Channels {
-    /// Sends the request. After a fault it is still in `request` if it never left.
+    /// Sends the request, a second time if its connection closed before it left.
     pub(super) async fn call(
         &self,
         endpoint: &Arc<Endpoint>,
         connect_timeout: Duration,
-        request: &mut Option<Request<Upload>>,
+        request: &mut Outbound,
     ) -> Result<Response<Download>, Fault> {
         let mut may_retry = true;
         loop {
             let channel = tokio::time::timeout(connect_timeout * 2, self.with_room(endpoint)).await;
             let Channel { mut sender, streams } =
                 channel.map_err(|late| Fault::Unreachable(late.into()))??;
-            let Some(mut outgoing) = request.take() else { return Err(Fault::Silent) };
-            endpoint.address(&mut outgoing, Protocol::Grpc);
-            match sender.try_send_request(outgoing).await {
-                Ok(response) => return Ok(response.map(|body| Download::stream(streams, body))),
-                Err(mut error) => {
-                    *request = error.take_message();
-                    if request.is_none() || !std::mem::take(&mut may_retry) {
-                        return Err(error.into_error().into());
-                    }
-                }
+            let fault =
+                match sender.try_send_request(request.take_for(endpoint, Protocol::Grpc)?).await {
+                    Ok(response) => return Ok(response.map(|body| Download::stream(streams, body))),
+                    Err(error) => request.recover(error),
+                };
+            if !request.can_be_sent() || !std::mem::take(&mut may_retry) {
+                return Err(fault);
             }
         }
     }

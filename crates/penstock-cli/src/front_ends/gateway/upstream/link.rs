@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 
 use super::endpoint::Stream;
-use super::{Fault, Upload};
+use super::{Endpoint, Fault, Outbound, Protocol, Upload};
 use crate::net::{Bell, Pulse, Watchdog};
 use crate::web::BUFFER_BYTES;
 
@@ -55,21 +55,20 @@ impl Link {
         let _ = self.drive::<()>(&mut Context::from_waker(Waker::noop()), |_| Poll::Pending);
     }
 
-    /// Sends the request and awaits the head of its response. If the request never left, it is put
-    /// back in `unsent`.
+    /// Sends the request and awaits the head of its response.
     pub(super) async fn send(
         &mut self,
-        mut request: Request<Upload>,
-        unsent: &mut Option<Request<Upload>>,
+        request: &mut Outbound,
+        endpoint: &Endpoint,
     ) -> Result<Response<Incoming>, Fault> {
         self.pulse().beat();
-        request.body_mut().report_to(self.pulse());
-        let mut response = std::pin::pin!(self.sender.try_send_request(request));
+        let mut response = std::pin::pin!({
+            let mut request = request.take_for(endpoint, Protocol::Http1)?;
+            request.body_mut().report_to(self.pulse());
+            self.sender.try_send_request(request)
+        });
         let response = poll_fn(|cx| self.drive(cx, |cx| response.as_mut().poll(cx))).await?;
-        let response = response.map_err(|mut error| {
-            *unsent = error.take_message().or(unsent.take());
-            error.into_error()
-        })?;
+        let response = response.map_err(|error| request.recover(error))?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             // No body will be read, so nobody else would drive the handover of the socket.
             self.connection.take().map(tokio::spawn);

@@ -6,6 +6,7 @@ mod endpoint;
 mod fault;
 mod grpc;
 mod link;
+mod outbound;
 mod pool;
 mod upload;
 
@@ -19,6 +20,7 @@ use penstock_policy::Timeouts;
 pub(super) use download::Download;
 pub(super) use endpoint::Endpoint;
 use fault::Fault;
+use outbound::Outbound;
 use pool::Pool;
 use upload::Upload;
 
@@ -48,20 +50,23 @@ impl Upstreams {
         Arc::new(Self { pools: pools.collect(), turn: AtomicUsize::new(0), timeouts })
     }
 
+    pub(super) fn outbound(&self, request: Request<Incoming>, protocol: Protocol) -> Outbound {
+        let pace = (protocol == Protocol::Http1).then_some(self.timeouts.client);
+        Outbound::new(request.map(|body| Upload::new(body, pace)))
+    }
+
     /// Sends the request to the upstream whose turn it is, and to the others if it cannot be served
     /// there and sending it again can do no harm.
     pub(super) async fn send(
         &self,
-        request: Request<Incoming>,
+        request: &mut Outbound,
         protocol: Protocol,
     ) -> Result<Response<Download>, Failure> {
-        let pace = (protocol == Protocol::Http1).then_some(self.timeouts.client);
-        let mut request = Some(request.map(|body| Upload::new(body, pace)));
-        let mut last_fault = Fault::Unreachable(std::io::ErrorKind::NotFound.into());
+        let mut last_fault = Fault::Spent;
         for pool in self.candidates() {
             let outcome = match protocol {
-                Protocol::Http1 => pool.exchange(&mut request).await,
-                Protocol::Grpc => Box::pin(pool.call_grpc(&mut request)).await,
+                Protocol::Http1 => pool.exchange(request).await,
+                Protocol::Grpc => Box::pin(pool.call_grpc(request)).await,
             };
             match outcome {
                 Ok(response) => return Ok(response),
@@ -69,7 +74,7 @@ impl Upstreams {
                 Err(fault) => last_fault = fault,
             }
             seldom!(warn, "upstream {}: {last_fault}", pool.endpoint());
-            if request.is_none() || matches!(last_fault, Fault::Silent) {
+            if !request.can_be_sent() || matches!(last_fault, Fault::Silent) {
                 break;
             }
         }

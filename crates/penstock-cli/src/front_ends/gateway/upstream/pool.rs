@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::Response;
 use penstock_policy::Timeouts;
 use tokio::time::Instant;
 
 use super::grpc::Channels;
 use super::link::Link;
-use super::{Download, Endpoint, Fault, Protocol, Upload};
+use super::{Download, Endpoint, Fault, Outbound, Protocol};
 
 const MAX_IDLE: usize = 1024;
 const IDLE_LIFETIME: Duration = Duration::from_secs(55);
@@ -39,26 +39,23 @@ impl Pool {
         &self.endpoint
     }
 
-    /// Sends the request in HTTP/1.1. After a fault, `request` is still there if it is safe to send
-    /// elsewhere.
+    /// Sends the request in HTTP/1.1.
     pub(super) async fn exchange(
         self: &Arc<Self>,
-        request: &mut Option<Request<Upload>>,
+        request: &mut Outbound,
     ) -> Result<Response<Download>, Fault> {
-        let mut pooled = self.take(request.as_ref().is_some_and(Upload::can_repeat));
+        let mut pooled = self.take(request.can_be_repeated());
         loop {
             let reused = pooled.is_some();
             let mut link = match pooled.take() {
                 Some(link) => link,
                 None => Box::pin(self.connect()).await?,
             };
-            let Some(mut outgoing) = request.take() else { return Err(Fault::Silent) };
-            *request = Upload::spare_copy(&outgoing);
-            self.endpoint.address(&mut outgoing, Protocol::Http1);
-            match link.send(outgoing, request).await {
+            match link.send(request, &self.endpoint).await {
                 Ok(response) => return Ok(response.map(|body| Download::over(link, self, body))),
                 // The upstream had closed the idle connection, which says nothing of its health.
-                Err(Fault::Broken(error)) if reused && request.is_some() && !error.is_parse() => {}
+                Err(Fault::Broken(error))
+                    if reused && request.can_be_sent() && !error.is_parse() => {}
                 Err(fault) => return Err(fault),
             }
         }
@@ -67,7 +64,7 @@ impl Pool {
     /// The same as [`Pool::exchange`], in HTTP/2.
     pub(super) async fn call_grpc(
         &self,
-        request: &mut Option<Request<Upload>>,
+        request: &mut Outbound,
     ) -> Result<Response<Download>, Fault> {
         self.channels.call(&self.endpoint, self.timeouts.connect, request).await
     }

@@ -6,7 +6,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
@@ -17,6 +16,7 @@ use crate::net::{Excuse, Pulse, Watchdog};
 const MIN_PROGRESS_BYTES: usize = 1024;
 
 /// The body, or nothing if the request has none.
+#[derive(Default)]
 pub(super) struct Upload(Option<Box<Flow>>);
 
 struct Flow {
@@ -57,20 +57,8 @@ impl Upload {
         }
     }
 
-    /// Whether the request may be sent again even though an upstream might have seen it.
-    pub(super) fn can_repeat(request: &Request<Self>) -> bool {
-        request.body().0.is_none() && request.method().is_idempotent()
-    }
-
-    /// A second copy of a request that can be repeated.
-    pub(super) fn spare_copy(request: &Request<Self>) -> Option<Request<Self>> {
-        Self::can_repeat(request).then(|| {
-            let mut copy = Request::new(Self(None));
-            *copy.method_mut() = request.method().clone();
-            *copy.uri_mut() = request.uri().clone();
-            *copy.headers_mut() = request.headers().clone();
-            copy
-        })
+    pub(super) fn is_absent(&self) -> bool {
+        self.0.is_none()
     }
 }
 
