@@ -14,7 +14,6 @@ use tokio::runtime::{Builder, Runtime};
 
 const CALLS: usize = 500_000;
 const ROUNDS: usize = 9;
-const NEAR_A_CHECK: Goal = Goal::AtMost(1.5);
 
 #[rate_limited(limit = "1/s", burst = 1_000_000_000)]
 #[inline(never)]
@@ -67,59 +66,51 @@ impl Bench {
     fn beside(
         &self,
         name: &str,
-        goal: Goal,
         check: &impl AsyncFn(&str) -> bool,
         ours: impl AsyncFn(&str) -> bool,
     ) {
         if wanted(name) {
             let [ours, check] =
                 interleave(ROUNDS, [&mut || self.time(&ours), &mut || self.time(check)]);
-            compare(name, "ns", ours, ("check", check), goal);
+            compare(name, "ns", ours, ("check", check), Goal::AtMost(1.5));
+        }
+    }
+
+    fn alone(&self, name: &str, ours: impl AsyncFn(&str) -> bool) {
+        if wanted(name) {
+            figure(name, "ns", interleave(ROUNDS, [&mut || self.time(&ours)])[0], None);
         }
     }
 
     fn one_limiter(&self) {
         let limiter = Limiter::new(plenty()).unwrap();
         let check = &async |_: &str| limiter.check().is_allowed();
-        self.beside("acquire, async", NEAR_A_CHECK, check, async |_| {
-            limiter.acquire().await.is_ok()
-        });
-        self.beside("acquire, blocking", NEAR_A_CHECK, check, async |_| {
-            limiter.acquire().blocking().is_ok()
-        });
-        self.beside("attribute, sync", NEAR_A_CHECK, check, async |key| single(key).is_ok());
-        self.beside("attribute, async", NEAR_A_CHECK, check, async |key| {
-            single_async(key).await.is_ok()
-        });
+        self.beside("acquire, async", check, async |_| limiter.acquire().await.is_ok());
+        self.beside("acquire, blocking", check, async |_| limiter.acquire().blocking().is_ok());
+        self.beside("attribute, sync", check, async |key| single(key).is_ok());
+        self.beside("attribute, async", check, async |key| single_async(key).await.is_ok());
 
         let slots = Limiter::new(Limit::concurrency(1)).unwrap();
-        self.beside("hold and free a slot", Goal::None, check, async |_| {
-            slots.acquire().await.is_ok()
-        });
-        self.beside("reserve and settle", Goal::None, check, async |_| {
-            limiter.reserve(2).await.map(|reservation| reservation.settle(1)).is_ok()
+        self.alone("hold and free a slot", async |_| slots.acquire().await.is_ok());
+        let budget = Limiter::new(plenty()).unwrap();
+        self.alone("reserve and settle", async |_| {
+            budget.reserve(2).await.map(|reservation| reservation.settle(1)).is_ok()
         });
     }
 
     fn by_key(&self) {
         let limiter = KeyedLimiter::new(plenty()).unwrap();
         let check = &async |key: &str| limiter.check(key).is_allowed();
-        self.beside("acquire by key, async", NEAR_A_CHECK, check, async |key| {
-            limiter.acquire(key).await.is_ok()
-        });
-        self.beside("acquire by key, blocking", NEAR_A_CHECK, check, async |key| {
+        self.beside("acquire by key, async", check, async |key| limiter.acquire(key).await.is_ok());
+        self.beside("acquire by key, blocking", check, async |key| {
             limiter.acquire(key).blocking().is_ok()
         });
-        self.beside("attribute by key, sync", NEAR_A_CHECK, check, async |key| keyed(key).is_ok());
-        self.beside("attribute by key, async", NEAR_A_CHECK, check, async |key| {
-            keyed_async(key).await.is_ok()
-        });
+        self.beside("attribute by key, sync", check, async |key| keyed(key).is_ok());
+        self.beside("attribute by key, async", check, async |key| keyed_async(key).await.is_ok());
 
         let tiered = KeyedLimiter::new(plenty()).unwrap();
         self.keys.iter().for_each(|key| tiered.set_limits_for(key, plenty()).unwrap());
-        self.beside("check a key with its own limit", Goal::None, check, async |key| {
-            tiered.check(key).is_allowed()
-        });
+        self.alone("check a key with its own limit", async |key| tiered.check(key).is_allowed());
     }
 
     fn installed_rules(&self) {
@@ -132,9 +123,7 @@ impl Bench {
                 .await
                 .is_allowed()
         };
-        self.beside("attribute with installed rules", NEAR_A_CHECK, check, async |key| {
-            named(key).await.is_ok()
-        });
+        self.beside("attribute with installed rules", check, async |key| named(key).await.is_ok());
     }
 
     /// How far from the ideal time 10,000 tasks finish, counted from before the first is spawned.

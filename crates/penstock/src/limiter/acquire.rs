@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::desk::Ending;
@@ -84,8 +84,11 @@ impl<'a, T: Granted> Acquire<'a, T> {
 
     /// Waits by blocking this thread. In async code, use `.await`.
     #[inline(always)]
-    pub fn blocking(self) -> Result<T, Refused> {
-        self.at_hand().map_or_else(|| self.into_waiter().block(), Ok).map(T::new)
+    pub fn blocking(mut self) -> Result<T, Refused> {
+        match self.at_hand() {
+            Some(permit) => Ok(T::new(permit)),
+            None => self.block().map(T::new),
+        }
     }
 
     /// Does not wait: it is granted at once or refused.
@@ -112,23 +115,17 @@ impl<'a, T: Granted> Acquire<'a, T> {
         decision.is_allowed().then(|| Permit::plain(decision.is_degraded()))
     }
 
-    #[inline(always)]
-    fn into_waiter(self) -> Box<Waiter> {
-        let want = self.want();
-        self.waiter.unwrap_or_else(|| Waiter::new(self.target, want))
-    }
-
-    #[inline(always)]
-    fn want(&self) -> Want {
-        Want { cost: self.cost, limit_on_wait: self.limit_on_wait, reserve: T::RESERVES }
+    #[cold]
+    fn block(&mut self) -> Result<Permit, Refused> {
+        pollster::block_on(std::future::poll_fn(|context| self.poll_waiter(context)))
     }
 
     #[cold]
     fn poll_waiter(&mut self, context: &mut Context<'_>) -> Poll<Result<Permit, Refused>> {
-        let want = self.want();
-        let waiter = self.waiter.get_or_insert_with(|| Waiter::new(self.target.clone(), want));
-        waiter.want = want;
-        let result = ready!(waiter.poll(context));
+        let want =
+            Want { cost: self.cost, limit_on_wait: self.limit_on_wait, reserve: T::RESERVES };
+        let waiter = self.waiter.get_or_insert_with(|| Waiter::new(self.target.clone()));
+        let result = ready!(waiter.poll(want, context));
         self.waiter = None;
         Poll::Ready(result)
     }
@@ -155,7 +152,6 @@ impl<T> fmt::Debug for Acquire<'_, T> {
 /// A request that was not granted out of hand.
 struct Waiter {
     target: Target<'static>,
-    want: Want,
     place: Place,
     sleep: Option<Sleep>,
     /// Granted by a bucket's queue, for the end of `sleep`.
@@ -163,21 +159,15 @@ struct Waiter {
 }
 
 impl Waiter {
-    #[cold]
-    fn new(target: Target<'_>, want: Want) -> Box<Self> {
+    fn new(target: Target<'_>) -> Box<Self> {
         let target = target.into_owned();
-        Box::new(Self { target, want, place: Place::default(), sleep: None, queued: None })
+        Box::new(Self { target, place: Place::default(), sleep: None, queued: None })
     }
 
-    #[cold]
-    fn block(&mut self) -> Result<Permit, Refused> {
-        pollster::block_on(std::future::poll_fn(|context| self.poll(context)))
-    }
-
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Permit, Refused>> {
+    fn poll(&mut self, want: Want, context: &mut Context<'_>) -> Poll<Result<Permit, Refused>> {
         loop {
             if self.queued.is_none() {
-                match self.visit(context.waker()) {
+                match self.target.serve(|desk| desk.visit(want, &mut self.place, context.waker())) {
                     Step::Stop(refused) => return Poll::Ready(Err(refused)),
                     Step::Wait(until) => self.sleep_until(until),
                     Step::Go(grant) if !grant.delayed => {
@@ -197,10 +187,6 @@ impl Waiter {
                 return Poll::Ready(Ok(permit));
             }
         }
-    }
-
-    fn visit(&mut self, waker: &Waker) -> Step {
-        self.target.serve(|desk| desk.visit(self.want, &mut self.place, waker))
     }
 
     fn sleep_until(&mut self, until: u64) {

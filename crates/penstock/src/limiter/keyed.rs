@@ -198,7 +198,7 @@ impl KeyedLimiter {
         let now = self.prepare(key);
         let Locked { extra: terms, shard } = &mut *self.lock(key);
         let now = shard.advance_to(now);
-        if let Some(limits @ [limit]) = terms.plain() {
+        if let Some(limits @ [limit]) = terms.plain(key) {
             return (report(limits, 0, shard.decide(account(key, limit), ask)), None);
         }
         terms.serve(key, now, shard, &mut Wakers::default(), |desk| {
@@ -284,19 +284,19 @@ impl KeyedLimiter {
     fn decide_at(&self, key: Digest, now: Now, ask: Ask) -> Decision {
         let Locked { extra: terms, shard } = &mut *self.lock(key);
         let now = shard.advance_to(now);
-        match terms.plain() {
+        match terms.plain(key) {
             Some(limits) => decide_plain(shard, key, limits, ask),
             None => terms.check(key, now, shard, ask.detached()),
         }
     }
 
-    /// Decides, unless the shard has more to consider than its limits.
+    /// Decides, unless there is more to consider than the limits.
     #[inline(always)]
     pub(super) fn decide_if_plain(&self, key: Digest, ask: Ask) -> Option<Decision> {
         let now = self.prepare(key);
         let Locked { extra: terms, shard } = &mut *self.lock(key);
         shard.advance_to(now);
-        Some(decide_plain(shard, key, terms.plain()?, ask))
+        Some(decide_plain(shard, key, terms.plain(key)?, ask))
     }
 
     pub(super) fn serve<R>(&self, key: Digest, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {

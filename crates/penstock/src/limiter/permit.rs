@@ -27,17 +27,26 @@ pub struct Permit {
     hold: Option<Box<Hold>>,
 }
 
-/// Ends a charge when dropped.
 struct Hold {
     target: Target<'static>,
     charge: Charge,
     ending: Ending,
 }
 
-impl Drop for Hold {
+impl Drop for Permit {
+    /// Kept this small so that a permit which holds nothing is dropped without a call.
+    #[inline(always)]
     fn drop(&mut self) {
-        self.target.serve(|desk| desk.end(&self.charge, self.ending));
+        if let Some(hold) = self.hold.take() {
+            end(hold);
+        }
     }
+}
+
+#[inline(never)]
+#[allow(clippy::boxed_local, reason = "the box is to be freed out of line")]
+fn end(hold: Box<Hold>) {
+    hold.target.serve(|desk| desk.end(&hold.charge, hold.ending));
 }
 
 impl Permit {

@@ -145,7 +145,7 @@ impl Limiter {
         let reading = self.clock.now();
         let Inner { terms, states } = &mut *self.inner.lock();
         let now = states.now.advance_to(reading);
-        match terms.plain() {
+        match terms.plain(Digest::default()) {
             Some(limits) => decide_plain(limits, &mut states.kept, now, ask),
             None => terms.check(Digest::default(), now, states, ask.detached()),
         }
@@ -157,7 +157,7 @@ impl Limiter {
         let reading = self.clock.now();
         let Inner { terms, states } = &mut *self.inner.lock();
         let now = states.now.advance_to(reading);
-        Some(decide_plain(terms.plain()?, &mut states.kept, now, ask))
+        Some(decide_plain(terms.plain(Digest::default())?, &mut states.kept, now, ask))
     }
 
     pub(super) fn serve<R>(&self, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {

@@ -11,7 +11,7 @@ use crate::{Decision, Limit, Limits};
 /// The limits, and whatever sets some keys apart.
 pub(super) struct Terms {
     limits: Limits,
-    /// `None` while the limits alone decide, so that the usual decision tests one pointer.
+    /// `None` while the limits alone decide for every key, so that the usual decision tests one pointer.
     special: Option<Box<Special>>,
 }
 
@@ -20,6 +20,14 @@ struct Special {
     own_limits: BTreeMap<Digest, Limits>,
     /// Only those that are in use.
     lines: BTreeMap<Digest, Line>,
+}
+
+impl Special {
+    #[cold]
+    fn plain<'a>(&'a self, key: Digest, usual: &'a Limits) -> Option<&'a [Limit]> {
+        let limits = self.own_limits.get(&key).unwrap_or(usual);
+        (!limits.iter().any(is_slots) && !self.lines.contains_key(&key)).then_some(limits)
+    }
 }
 
 impl Terms {
@@ -33,10 +41,13 @@ impl Terms {
         &self.limits
     }
 
-    /// The limits, if they are all rates, hold for every key, and nobody is waiting.
+    /// The limits of `key`, if they alone decide: all are rates, and it has no line.
     #[inline(always)]
-    pub(super) fn plain(&self) -> Option<&[Limit]> {
-        self.special.is_none().then_some(&self.limits)
+    pub(super) fn plain(&self, key: Digest) -> Option<&[Limit]> {
+        match &self.special {
+            None => Some(&self.limits),
+            Some(special) => special.plain(key, &self.limits),
+        }
     }
 
     /// A check when the terms are not [plain](Self::plain).

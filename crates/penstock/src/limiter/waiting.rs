@@ -6,11 +6,11 @@
 
 use std::task::Waker;
 
-use super::desk::{Charge, Desk, Judged};
+use super::desk::{Charge, Desk, Judged, is_slots};
 use super::line::{Ticket, Turn};
 use crate::algorithm::{Ask, Change, Effect, Mechanism, Patience};
 use crate::clock::micros;
-use crate::{Decision, Outcome, Refused};
+use crate::{Decision, Limit, Outcome, Refused};
 
 /// What a waiter wants.
 #[derive(Clone, Copy)]
@@ -118,41 +118,57 @@ impl Desk<'_> {
         if !is_first && ticket.is_some() && left > 0 {
             return Step::Wait(deadline);
         }
-        let books = is_first && self.may_book(want);
-        let ask = Ask { patience: self.patience(want, books), ..Ask::charge(want.cost) };
-        let mut decision = self.judge(ask.with(Effect::Peek), Effect::Peek).decision;
-        if decision.outcome() == Outcome::TooLarge {
+        if self.limits.iter().any(|limit| is_too_large(limit, want.cost)) {
             return Step::Stop(Refused::TooLarge);
         }
-        let mut forecast = self.forecast(ahead.with(want.cost));
-        forecast.wait = forecast.wait.max(micros(decision.wait()));
-        if forecast.wait > left || left == 0 && forecast.lacks_slots {
-            return Step::Stop(Refused::after(forecast.retry_after()));
-        }
-        // Whoever is out of time here passes the others only because there is room for them all.
-        if decision.is_allowed() && (is_first || left == 0) {
-            let reserve = want.reserve || decision.outcome() == Outcome::Delayed;
-            let judged = self.judge(Ask { reserve, ..ask }, Effect::Charge);
-            decision = judged.decision;
-            match (decision.outcome(), &judged.charge) {
-                (Outcome::Delayed, Some(charge)) if books => {
-                    let turn =
-                        Turn { at: now + micros(decision.wait()), receipt: charge.receipts[0] };
-                    let ticket = *ticket.get_or_insert_with(|| self.line.join(want.cost));
-                    self.line.book(ticket, turn, self.wakers);
-                    return Step::Wait(turn.at);
-                }
-                (Outcome::Allowed | Outcome::Delayed, _) => return self.grant(want, judged),
-                _ => {}
+        let demand = ahead.with(want.cost);
+        let mut refusal = None;
+        // Whoever is out of time may pass the others if there is room for them all.
+        if is_first || left == 0 && self.forecast(demand).retry_after() == 0 {
+            match self.charge(want, left, ticket) {
+                Ok(step) => return step,
+                Err(decision) => refusal = Some(decision),
             }
         }
-        let retry = retry_time(decision);
-        if left == 0 {
-            return Step::Stop(Refused::after(retry));
+        let forecast = self.forecast(demand);
+        if left == 0 || forecast.wait > left {
+            return Step::Stop(Refused::after(forecast.retry_after().max(1)));
         }
         // A freed slot wakes the first in line, unless it is a shared one that another key held.
-        let is_woken = !is_first || forecast.lacks_slots && !decision.is_degraded();
-        Step::Wait(if is_woken { deadline } else { deadline.min(now.saturating_add(retry)) })
+        let refusal = refusal.filter(|refusal| !forecast.lacks_slots || refusal.is_degraded());
+        let retry = refusal.and_then(|refusal| refusal.retry_after()).map_or(left, micros);
+        Step::Wait(now + retry.min(left))
+    }
+
+    /// Takes the permits or books a turn within `left`, or else returns the refusal.
+    fn charge(
+        &mut self,
+        want: Want,
+        left: u64,
+        ticket: &mut Option<Ticket>,
+    ) -> Result<Step, Decision> {
+        let books = left > 0 && self.may_book(want);
+        let needs_queue = |limit: &Limit| !is_slots(limit) && want.cost > limit.capacity();
+        let patience = if books {
+            Patience::Exactly(left)
+        } else if self.limits.iter().any(needs_queue) {
+            Patience::QueueUpTo(left)
+        } else {
+            Patience::Exactly(0)
+        };
+        let reserve = want.reserve || patience != Patience::Exactly(0);
+        let judged =
+            self.judge(Ask { patience, reserve, ..Ask::charge(want.cost) }, Effect::Charge);
+        match (judged.decision.outcome(), &judged.charge) {
+            (Outcome::Delayed, Some(charge)) if books => {
+                let at = self.now.steady + micros(judged.decision.wait());
+                let ticket = *ticket.get_or_insert_with(|| self.line.join(want.cost));
+                self.line.book(ticket, Turn { at, receipt: charge.receipts[0] }, self.wakers);
+                Ok(Step::Wait(at))
+            }
+            (Outcome::Allowed | Outcome::Delayed, _) => Ok(self.grant(want, judged)),
+            (Outcome::Refused | Outcome::TooLarge, _) => Err(judged.decision),
+        }
     }
 
     fn may_book(&self, want: Want) -> bool {
@@ -160,17 +176,6 @@ impl Desk<'_> {
             && !want.reserve
             && want.cost > 0
             && self.line.may_book(want.cost)
-    }
-
-    fn patience(&self, want: Want, books: bool) -> Patience {
-        let needs_queue = |limit: &crate::Limit| limit.queue() > 0 && want.cost > limit.capacity();
-        if books {
-            Patience::Exactly(u64::MAX)
-        } else if self.limits.iter().any(needs_queue) {
-            Patience::Queue
-        } else {
-            Patience::Exactly(0)
-        }
     }
 
     fn grant(&mut self, want: Want, Judged { decision, mut charge, .. }: Judged) -> Step {
@@ -186,6 +191,7 @@ impl Desk<'_> {
     }
 }
 
-fn retry_time(decision: Decision) -> u64 {
-    decision.retry_after().map_or(0, micros).max(1)
+fn is_too_large(limit: &Limit, cost: u64) -> bool {
+    let cost = if is_slots(limit) { 1 } else { cost.max(1) };
+    cost > limit.capacity() + limit.queue()
 }

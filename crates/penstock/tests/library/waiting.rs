@@ -212,6 +212,21 @@ fn a_booked_waiter_that_is_never_polled_holds_up_nobody() {
 }
 
 #[test]
+fn in_a_full_table_waiting_goes_on_against_a_shared_count() {
+    for limit in [leaky("1/h"), Limit::of("1/h")] {
+        let time = ManualClock::new();
+        let limiter = keyed(limit, &time);
+        (0..10_000_u32).for_each(|key| _ = limiter.check(&key));
+        let mut tasks = [Task::start(limiter.acquire("newcomer").into_owned())];
+        assert!(tasks[0].is_waiting());
+        let refused = limiter.acquire("another").now().unwrap_err();
+        assert!(refused.retry_after() >= Some(ms(3_600_000)));
+        run_out(&mut tasks, &time);
+        assert_eq!(waits(&tasks), [3_600_000]);
+    }
+}
+
+#[test]
 fn each_key_has_its_own_line() {
     let limiter = keyed("1/s", &ManualClock::new());
     let alice = ["alice"; 2].map(|key| Task::start(limiter.acquire(key).into_owned()));
