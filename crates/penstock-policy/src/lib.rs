@@ -28,8 +28,8 @@ mod request;
 mod words;
 
 pub use file::{
-    Config, ConfigError, Listen, OnFailure, Settings, StoreSettings, Timeouts, TlsFiles, Token,
-    json_schema,
+    Config, ConfigError, Listen, OnFailure, SealedRules, Settings, StoreSettings, Timeouts,
+    TlsFiles, Token, json_schema, read_text,
 };
 pub use gate::{
     Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Subject, Verdict,

@@ -4,6 +4,7 @@ mod error;
 mod node;
 mod rules;
 mod schema;
+mod sealed;
 mod selector;
 mod serving;
 mod settings;
@@ -11,12 +12,15 @@ mod terms;
 mod tiers;
 mod yaml;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 pub use error::ConfigError;
+use penstock::store::Secret;
 pub use schema::json_schema;
+pub use sealed::SealedRules;
 pub use serving::{Timeouts, TlsFiles};
 pub use settings::{Listen, OnFailure, Settings, StoreSettings, Token};
 
@@ -38,28 +42,12 @@ impl Config {
     /// Reads a rules file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| {
-                ConfigError::of_file(&name, format_args!("cannot read it: {error}"))
-            })?;
-        Self::from_bytes(&bytes, &name)
+        Self::parse(&read_text(path)?, &path.display().to_string())
     }
 
     /// Reads the content of a rules file: UTF-8, or UTF-16 with a byte-order mark.
     pub fn from_bytes(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(ConfigError::of_file(file_name, "a rules file may be at most 256 MiB"));
-        }
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-        match text.find(['\u{fffd}', '\0']) {
-            Some(at) if is_malformed || text[at..].starts_with('\0') => {
-                let message = "this is not UTF-8 text; save the file as UTF-8".to_owned();
-                Err(ConfigError::new(file_name, &text, error::Fault { at: at..at, message }))
-            }
-            _ => Self::parse(&text, file_name),
-        }
+        Self::parse(&decode(bytes, file_name)?, file_name)
     }
 
     /// Reads rules in YAML or JSON. Errors name `file_name`, and `${NAME}` reads the environment.
@@ -75,9 +63,12 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches('\u{feff}');
         let read = || {
-            let root = yaml::parse(text, &environment)?;
+            let root = yaml::parse(text, &|text| yaml::expand(text, &environment))?;
             let fields = root.fields(&[schema::FILE])?;
-            Ok(Self { policy: rules::read(&fields)?, settings: Settings::read(&fields)? })
+            Ok(Self {
+                policy: rules::read(&fields, Secret::random())?,
+                settings: Settings::read(&fields)?,
+            })
         };
         read().map_err(|fault| ConfigError::new(file_name, text, fault))
     }
@@ -85,5 +76,28 @@ impl Config {
     /// What is allowed but probably not meant, a sentence each.
     pub fn warnings(&self) -> Vec<String> {
         words::warnings(&self.settings, &self.policy)
+    }
+}
+
+/// The text of a rules file, not yet checked.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let (name, mut bytes) = (path.display().to_string(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError::of_file(&name, format_args!("cannot read it: {error}")))?;
+    decode(&bytes, &name).map(Cow::into_owned)
+}
+
+fn decode<'a>(bytes: &'a [u8], file_name: &str) -> Result<Cow<'a, str>, ConfigError> {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(ConfigError::of_file(file_name, "a rules file may be at most 256 MiB"));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(['\u{fffd}', '\0']) {
+        Some(at) if is_malformed || text[at..].starts_with('\0') => {
+            let message = "this is not UTF-8 text; save the file as UTF-8".to_owned();
+            Err(ConfigError::new(file_name, &text, error::Fault { at: at..at, message }))
+        }
+        _ => Ok(text),
     }
 }

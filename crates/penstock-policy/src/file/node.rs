@@ -8,10 +8,13 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use penstock::store::Client;
 
 use super::error::{Fault, Result};
 use super::schema::Field;
+use crate::request::mask;
 use crate::words::{closest, excerpt, listed};
+use crate::{Kind, Name};
 
 #[derive(Clone)]
 pub(super) struct Node<'a> {
@@ -23,6 +26,10 @@ pub(super) struct Node<'a> {
 pub(super) enum Value<'a> {
     Empty,
     Text(Cow<'a, str>),
+    /// Text in which `${NAME}` has been replaced.
+    FromEnvironment(Rc<str>),
+    /// A secret of sealed rules, and how it may be shown.
+    Digest(Rc<(Client, String)>),
     List(Rc<[Node<'a>]>),
     Map(Rc<[(Node<'a>, Node<'a>)]>),
 }
@@ -37,7 +44,7 @@ impl<'a> Node<'a> {
             Value::Empty => "nothing",
             Value::Text(text) if text.contains('：') => "text; write `: ` in place of `：`",
             Value::Text(text) if text.contains(':') => "text; a colon needs a space after it",
-            Value::Text(_) => "a single value",
+            Value::Text(_) | Value::FromEnvironment(_) | Value::Digest(_) => "a single value",
             Value::List(_) => "a list",
             Value::Map(_) => "`name: value` pairs",
         };
@@ -51,12 +58,40 @@ impl<'a> Node<'a> {
     pub(super) fn as_text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),
+            Value::FromEnvironment(text) => Some(text),
+            Value::Digest(digest) => Some(&digest.1),
             _ => None,
         }
     }
 
     pub(super) fn text(&self) -> Result<&str> {
         self.as_text().ok_or_else(|| self.expected("a single value"))
+    }
+
+    pub(super) fn digest(&self) -> Option<Client> {
+        match &self.value {
+            Value::Digest(digest) => Some(digest.0),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_from_environment(&self) -> bool {
+        matches!(self.value, Value::FromEnvironment(_))
+    }
+
+    /// Whether it is a secret as a value of the attribute `name`. People keep secrets in the
+    /// environment whatever the attribute is called, but an address or a path is none.
+    pub(super) fn is_secret(&self, name: &Name) -> bool {
+        use Kind::{Cookie, Header, Other, Param, Query};
+        let is_free_text = matches!(name.kind(), Header | Query | Cookie | Param | Other);
+        name.is_secret() || (is_free_text && self.is_from_environment())
+    }
+
+    /// This value of the attribute `name`, fit for a listing.
+    pub(super) fn shown(&self, name: &Name) -> Result<Cow<'_, str>> {
+        let text = self.text()?;
+        let is_harmless = self.digest().is_some() || matches!(text, "" | "*");
+        Ok(if !is_harmless && self.is_secret(name) { mask(text).into() } else { text.into() })
     }
 
     /// A name of the user's choosing, which will appear in logs and headers.
@@ -180,6 +215,10 @@ impl<'n, 'a> Fields<'n, 'a> {
         self.found.iter().find(|(found, ..)| *found == name).map(|&(.., value)| value)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.found.iter().map(|&(name, ..)| name)
+    }
+
     /// Reads a field, if it is there.
     pub(super) fn read<T>(
         &self,
@@ -216,6 +255,10 @@ fn unknown<'k>(what: &str, written: &str, known: impl Iterator<Item = &'k str> +
     match closest(&written, known.clone()) {
         Some(meant) => format!("unknown {what} `{written}`, did you mean `{meant}`?"),
         None => {
+            // It may be an API key that has slipped out of `overrides` or `members`.
+            let is_like_a_key =
+                written.len() >= 16 && written.contains(|c: char| c.is_ascii_digit());
+            let written = if is_like_a_key { mask(&written).into() } else { written };
             let known = listed(known.map(|name| format!("`{name}`")), "or");
             format!("unknown {what} `{written}`; expected {known}")
         }

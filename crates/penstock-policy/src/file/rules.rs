@@ -4,20 +4,22 @@ use std::ops::RangeInclusive;
 
 use hashbrown::{HashMap, HashSet};
 use penstock::Algorithm;
-use penstock::store::{Scope, Sharing};
+use penstock::store::{Scope, Secret, Sharing};
 
 use super::error::Result;
 use super::node::{Fields, Node, Value};
 use super::{schema, selector, terms, tiers};
-use crate::matching::{Index, Selector};
+use crate::matching::{Index, Seal, Selector};
 use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Tiers, Wording, is_concurrency};
 use crate::{Name, Policy, Rule};
 
 const MAX_NAME_BYTES: usize = 200;
 const MAX_KEY_PARTS: usize = 16;
 
-pub(super) fn read(file: &Fields<'_, '_>) -> Result<Policy> {
-    let mut tiers = file.read("tiers", tiers::read)?.unwrap_or_else(Tiers::new);
+/// `salt` is for the digests of members, and is that of any digests in the file.
+pub(super) fn read(file: &Fields<'_, '_>, salt: Secret) -> Result<Policy> {
+    let mut tiers =
+        file.read("tiers", |node| tiers::read(node, salt))?.unwrap_or_else(|| Tiers::new(salt));
     let list = file.get("rules").ok_or_else(|| file.fault("rules", "the file has no `rules`"))?;
     let Value::List(nodes) = &list.value else {
         return Err(list.expected("a list of rules, each beginning with `- name:`"));
@@ -61,10 +63,11 @@ fn rule(fields: &Fields<'_, '_>, tiers: &mut Tiers) -> Result<Rule> {
         terms: vec![Terms::new(name, Audience::Everyone, limits, refusal)],
         terms_of_tier: Vec::new(),
         terms_of_value: HashMap::new(),
+        seal: Seal::default(),
         tally: Default::default(),
     };
     add_tiers(&mut rule, fields, tiers)?;
-    add_overrides(&mut rule, fields)?;
+    add_overrides(&mut rule, fields, tiers.secret)?;
     check_combination(&rule, fields)?;
     Ok(rule)
 }
@@ -81,12 +84,13 @@ fn add_tiers(rule: &mut Rule, fields: &Fields<'_, '_>, tiers: &mut Tiers) -> Res
     Ok(())
 }
 
-fn add_overrides(rule: &mut Rule, fields: &Fields<'_, '_>) -> Result<()> {
+fn add_overrides(rule: &mut Rule, fields: &Fields<'_, '_>, salt: Secret) -> Result<()> {
     let Some(overrides) = fields.read("overrides", Node::entries)? else { return Ok(()) };
     let needs_key = "`overrides` names values of the rule's `key`, and this rule has none";
     let key = rule.key.first().cloned().ok_or_else(|| fields.fault("overrides", needs_key))?;
     for (value, node) in overrides {
-        let shown = key.show(value.label()?).into_owned();
+        rule.seal = Seal(value.digest().map(|_| salt));
+        let shown = value.shown(&key)?.trim().to_owned();
         let terms = add_terms(rule, fields, Audience::Value(shown), node)?;
         if rule.terms_of_value.insert(tiers::key_value(value, &key)?.into(), terms).is_some() {
             return Err(value.fault("this value is given twice; remove one"));

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::error::Result;
 use super::node::Node;
 use super::tiers;
-use crate::matching::{Clause, Condition, PathPattern, Selector, Test};
+use crate::matching::{Clause, Condition, PathPattern, Seal, Selector, Test};
 use crate::policy::Tiers;
 use crate::{Kind, Name, Via, words};
 
@@ -24,16 +24,20 @@ fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
         if values.is_empty() {
             return Err(key.fault(format_args!("`{name}` has no value; \"*\" matches any")));
         }
-        let written = values.at_least_one()?.iter().map(Node::text).collect::<Result<Vec<_>>>()?;
+        let written = values.at_least_one()?;
+        let shown = written.iter().map(|value| value.shown(&name)).collect::<Result<Vec<_>>>()?;
+        let digests = || written.iter().filter_map(Node::digest);
         let test = match name.kind() {
             Kind::Ip => Test::networks(&values.each(networks)?.concat()),
             Kind::Path | Kind::Route => Test::Paths(values.each(|v| path(v, name.kind()))?),
             kind => {
                 values.each(|value| check_text(value, kind, tiers))?;
-                Test::text(&name, written.iter().copied())
+                let plain = written.iter().filter(|value| value.digest().is_none());
+                Test::text(&name, plain.filter_map(Node::as_text), digests())
             }
         };
-        conditions.push(Condition { shown: words::condition(&name, &written), name, test });
+        let seal = Seal(digests().next().map(|_| tiers.secret));
+        conditions.push(Condition { shown: words::condition(&name, &shown), name, test, seal });
     }
     conditions.sort_by_key(|condition| condition.name.kind() == Kind::Param);
     Ok(Clause(conditions))

@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use penstock::store::Secret;
+
 use super::error::Result;
 use super::node::Node;
 use super::schema;
-use crate::policy::{Tier, Tiers};
+use crate::policy::{Tier, Tiers, tier_digest};
 use crate::{Kind, Name};
 
-pub(super) fn read(node: &Node<'_>) -> Result<Tiers> {
+pub(super) fn read(node: &Node<'_>, salt: Secret) -> Result<Tiers> {
     let fields = node.fields(&[schema::TIERS])?;
-    let mut tiers = Tiers::new();
+    let mut tiers = Tiers::new(salt);
     tiers.key = fields.read("key", key)?;
     if let Some(attribute) = fields.read("attribute", trusted_attribute)? {
         tiers.attribute = attribute;
@@ -24,7 +26,11 @@ pub(super) fn read(node: &Node<'_>) -> Result<Tiers> {
         let members = if members.is_empty() { &[] } else { members.one_or_many() };
         tiers.expect(tier, members.len());
         for member in members {
-            tiers.enrol(&key_value(member, &key)?, tier).map_err(|other| {
+            let digest = match member.digest() {
+                Some(digest) => digest,
+                None => tier_digest(salt, &key_value(member, &key)?),
+            };
+            tiers.enrol(digest, tier).map_err(|other| {
                 member
                     .fault(format_args!("this key is already in the tier `{}`", tiers.name(other)))
             })?;
@@ -37,8 +43,11 @@ pub(super) fn declare(tiers: &mut Tiers, name: &Node<'_>) -> Result<Tier> {
     tiers.declare(name.label()?).map_err(|why| name.fault(why))
 }
 
-/// One value of the attribute `name`, in the form that a request's takes.
+/// One value of the attribute `name`, in the form that a request's takes or else sealed.
 pub(super) fn key_value<'n>(node: &'n Node<'_>, name: &Name) -> Result<Cow<'n, [u8]>> {
+    if let Some(digest) = node.digest() {
+        return Ok(digest.0.to_le_bytes().to_vec().into());
+    }
     let text = node.label()?;
     if name.kind() == Kind::Ip && text.parse::<IpAddr>().is_err() {
         return Err(node.fault("expected one address; for a range, write a rule with `match`"));

@@ -16,6 +16,9 @@ const MAX_REPEATED: usize = 10_000_000;
 
 pub(super) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
 
+/// Makes a value of a scalar's text, or says what is wrong with it.
+type Scalars<'s, 'a> = &'s dyn Fn(Cow<'a, str>) -> std::result::Result<Value<'a>, String>;
+
 /// A list or a map that has not ended yet.
 struct Open<'a> {
     start: usize,
@@ -24,7 +27,7 @@ struct Open<'a> {
     children: Vec<Node<'a>>,
 }
 
-pub(super) fn parse<'a>(source: &'a str, environment: Environment<'_>) -> Result<Node<'a>> {
+pub(super) fn parse<'a>(source: &'a str, scalar: Scalars<'_, 'a>) -> Result<Node<'a>> {
     let mut open: Vec<Open<'a>> = Vec::new();
     let mut anchors: HashMap<usize, (Node<'a>, usize)> = HashMap::new();
     let (mut values, mut repeated) = (0, 0);
@@ -52,7 +55,7 @@ pub(super) fn parse<'a>(source: &'a str, environment: Environment<'_>) -> Result
                 let is_null = matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let value = match style.is_omitted() || (style.is_plain() && is_null) {
                     true => Value::Empty,
-                    false => Value::Text(expand(value, environment).map_err(|m| fault(&at, m))?),
+                    false => scalar(value).map_err(|message| fault(&at, message))?,
                 };
                 (value, anchor_id, values)
             }
@@ -99,12 +102,12 @@ fn map(children: Vec<Node<'_>>) -> Result<Value<'_>> {
 }
 
 /// Replaces `${NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
-fn expand<'a>(
+pub(super) fn expand<'a>(
     text: Cow<'a, str>,
     environment: Environment<'_>,
-) -> std::result::Result<Cow<'a, str>, String> {
-    if !text.contains('$') {
-        return Ok(text);
+) -> std::result::Result<Value<'a>, String> {
+    if !text.contains("${") {
+        return Ok(Value::Text(text));
     }
     let (mut expanded, mut rest) = (String::new(), &*text);
     while let Some((before, after)) = rest.split_once("${") {
@@ -131,7 +134,7 @@ fn expand<'a>(
         expanded.push_str(&value);
         rest = after;
     }
-    Ok((expanded + rest).into())
+    Ok(Value::FromEnvironment((expanded + rest).into()))
 }
 
 fn syntax_fault(source: &str, error: &ScanError) -> Fault {

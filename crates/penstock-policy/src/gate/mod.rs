@@ -56,15 +56,16 @@ impl Gate {
     /// Puts another policy in force. Decisions under way finish under the old one.
     ///
     /// Usage is kept. Returns a sentence for each case in which it cannot be.
-    pub fn swap(&self, mut policy: Policy) -> Vec<String> {
-        let old = self.policy();
-        for rule in &mut policy.rules {
+    pub fn swap(&self, policy: impl Into<Arc<Policy>>) -> Vec<String> {
+        let (old, mut policy) = (self.policy(), policy.into());
+        // A policy that is still shared has been in force before, and has its counts.
+        for rule in Arc::get_mut(&mut policy).into_iter().flat_map(|policy| &mut policy.rules) {
             if let Some(before) = old.rule(rule.name()) {
                 rule.tally = before.tally.clone();
             }
         }
         let notes = words::fresh_starts(&old, &policy);
-        self.0.policy.store(Arc::new(policy));
+        self.0.policy.store(policy);
         self.0.store.rules_changed();
         notes
     }

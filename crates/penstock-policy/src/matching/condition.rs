@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use hashbrown::HashSet;
 use ipnet::IpNet;
+use penstock::store::Client;
 
-use super::PathPattern;
 use super::glob::Glob;
+use super::{PathPattern, Seal};
 use crate::request::{Facts, Name, Route};
 
 /// A `match` or an `except`: any one of its clauses.
@@ -21,6 +22,8 @@ pub(crate) struct Clause(pub(crate) Vec<Condition>);
 pub(crate) struct Condition {
     pub(crate) name: Name,
     pub(crate) test: Test,
+    /// Of the test's exact values.
+    pub(crate) seal: Seal,
     /// The values in words, with secrets masked.
     pub(crate) shown: String,
 }
@@ -37,8 +40,13 @@ pub(crate) enum Test {
 }
 
 impl Test {
-    pub(crate) fn text<'a>(name: &Name, patterns: impl Iterator<Item = &'a str>) -> Self {
-        let (mut exact, mut globs) = (HashSet::new(), Vec::new());
+    pub(crate) fn text<'a>(
+        name: &Name,
+        patterns: impl Iterator<Item = &'a str>,
+        digests: impl Iterator<Item = Client>,
+    ) -> Self {
+        let mut exact: HashSet<_> = digests.map(|digest| digest.0.to_le_bytes().into()).collect();
+        let mut globs = Vec::new();
         for pattern in patterns {
             let mut pattern = Cow::from(pattern.as_bytes());
             name.canonicalise(&mut pattern);
@@ -107,7 +115,8 @@ impl Condition {
             Test::Text { exact, globs } => {
                 let values = facts.values(&self.name, *route);
                 let fits = |value: &[u8]| {
-                    exact.contains(value) || globs.iter().any(|glob| glob.matches(value))
+                    self.seal.apply(value, |value| exact.contains(value))
+                        || globs.iter().any(|glob| glob.matches(value))
                 };
                 match need {
                     Need::Any => values.iter().any(fits),

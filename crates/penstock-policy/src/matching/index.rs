@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::glob::Glob;
-use super::{Clause, Condition, Selector, Test};
+use super::{Clause, Condition, Seal, Selector, Test};
 use crate::request::{Facts, Kind, Name};
 
 /// With no more rules than this, trying each is quicker than any look-up.
@@ -45,6 +45,8 @@ type Census<'a> = HashMap<(&'a Name, Clue<'a>), usize>;
 struct Drawer {
     name: Name,
     values: HashMap<Box<[u8]>, Rules>,
+    /// Set if some of `values` are digests.
+    seal: Seal,
     pieces: Option<(AhoCorasick, Vec<Rules>)>,
     networks: HashMap<IpNet, Rules>,
     prefix_lengths: Vec<u8>,
@@ -72,7 +74,13 @@ impl Index {
                 }
             }
         }
-        let drawers = filed.into_iter().map(|(name, clues)| Drawer::new(name, clues));
+        let conditions = selectors.iter().flat_map(|selector| selector.conditions());
+        let sealed = conditions.filter(|condition| condition.seal.0.is_some());
+        let seals: HashMap<_, _> =
+            sealed.map(|condition| (&condition.name, condition.seal)).collect();
+        let seal_of = |name| seals.get(&name).copied().unwrap_or_default();
+        let drawers =
+            filed.into_iter().map(|(name, clues)| Drawer::new(name, seal_of(name), clues));
         Ok(Self { always, attributes: drawers.collect::<Result<_, _>>()? })
     }
 
@@ -127,7 +135,7 @@ fn rarest<'a>(clause: &'a Clause, census: &Census<'a>) -> Option<(&'a Name, Vec<
 }
 
 impl Drawer {
-    fn new(name: &Name, clues: HashMap<Clue<'_>, Rules>) -> Result<Self, BuildError> {
+    fn new(name: &Name, seal: Seal, clues: HashMap<Clue<'_>, Rules>) -> Result<Self, BuildError> {
         let (mut values, mut networks) = (HashMap::new(), HashMap::new());
         let mut pieces = Vec::new();
         for (clue, rules) in clues {
@@ -146,7 +154,7 @@ impl Drawer {
         prefix_lengths.sort_unstable();
         prefix_lengths.dedup();
         let pieces = pieces.map(|finder| (finder, rules));
-        Ok(Self { name: name.clone(), values, pieces, networks, prefix_lengths })
+        Ok(Self { name: name.clone(), values, seal, pieces, networks, prefix_lengths })
     }
 
     fn look_up(&self, facts: &Facts<'_>, found: &mut Candidates) {
@@ -163,7 +171,13 @@ impl Drawer {
             }
             _ => {
                 let values = facts.values(&self.name, None);
-                values.iter().for_each(|value| self.look_up_text(value, found));
+                for value in values.iter() {
+                    self.look_up_text(value, found);
+                    if self.seal.0.is_some() {
+                        let rules = self.seal.apply(value, |digest| self.values.get(digest));
+                        found.extend(rules.into_iter().flatten().copied());
+                    }
+                }
             }
         }
     }

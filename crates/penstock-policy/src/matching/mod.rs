@@ -4,7 +4,9 @@ mod condition;
 mod glob;
 mod index;
 mod path_pattern;
+mod seal;
 
 pub(crate) use condition::{Clause, Condition, Selector, Test};
 pub(crate) use index::Index;
 pub(crate) use path_pattern::PathPattern;
+pub(crate) use seal::Seal;

@@ -10,7 +10,7 @@ use penstock::{Algorithm, Limit, Limits};
 
 use super::{Tier, Wording};
 use crate::Name;
-use crate::matching::Selector;
+use crate::matching::{Seal, Selector};
 
 /// One rule of a [`Policy`](super::Policy). Its `Display` says in words what it will do.
 #[derive(Debug)]
@@ -30,6 +30,8 @@ pub struct Rule {
     pub(crate) terms_of_tier: Vec<(Tier, u32)>,
     /// By the value of the key's first part.
     pub(crate) terms_of_value: HashMap<Box<[u8]>, u32>,
+    /// Of those values.
+    pub(crate) seal: Seal,
     pub(crate) tally: Arc<Tally>,
 }
 
@@ -60,7 +62,7 @@ pub(crate) struct Terms {
     pub(crate) refusal: Wording,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Audience {
     Everyone,
     Tier(String),
@@ -136,7 +138,7 @@ impl Rule {
     /// Which of its terms a value of the key's first part has, if it has its own.
     #[inline]
     pub(crate) fn overridden(&self, value: &[u8]) -> Option<u32> {
-        self.terms_of_value.get(value).copied()
+        self.seal.apply(value, |value| self.terms_of_value.get(value).copied())
     }
 
     /// The counts so far.

@@ -41,7 +41,8 @@ pub(crate) struct Tiers {
     /// Each is a digest of a key whose lowest 16 bits are replaced by its tier. That is small, and
     /// keeps API keys out of memory.
     members: HashTable<u128>,
-    secret: Secret,
+    /// What the file's digests are salted with.
+    pub(crate) secret: Secret,
 }
 
 struct Known {
@@ -51,13 +52,13 @@ struct Known {
 }
 
 impl Tiers {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(secret: Secret) -> Self {
         Self {
             key: None,
             attribute: Name::supplied_tier(),
             tiers: vec![Known { name: "default".into(), members: None }],
             members: HashTable::new(),
-            secret: Secret::random(),
+            secret,
         }
     }
 
@@ -94,9 +95,8 @@ impl Tiers {
         self.tiers[usize::from(tier.0)].members.get_or_insert(0);
     }
 
-    /// Makes `key` a member of `tier`, unless it is already in another, which is returned.
-    pub(crate) fn enrol(&mut self, key: &[u8], tier: Tier) -> Result<(), Tier> {
-        let digest = digest(self.secret, key).0;
+    /// Makes a key a member of `tier`, unless it is already in another, which is returned.
+    pub(crate) fn enrol(&mut self, Client(digest): Client, tier: Tier) -> Result<(), Tier> {
         match self.members.entry(place(digest), same_key(digest), |&member| place(member)) {
             Entry::Occupied(member) if tier_of(*member.get()) == tier => {}
             Entry::Occupied(member) => return Err(tier_of(*member.get())),

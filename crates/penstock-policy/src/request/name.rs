@@ -202,7 +202,7 @@ fn is_typographic(c: char) -> bool {
     matches!(c, '‘'..='”' | '！'..='～')
 }
 
-fn mask(value: &str) -> String {
+pub(crate) fn mask(value: &str) -> String {
     let length = value.chars().count();
     let tail = value.chars().skip(if length >= 16 { length - 4 } else { length });
     "****".chars().chain(tail).collect()

@@ -1,5 +1,6 @@
 //! What a change of policy does to usage.
 
+use hashbrown::HashMap;
 use penstock::Limit;
 use penstock::store::Sharing;
 
@@ -31,9 +32,17 @@ fn of_rule(old: &Rule, new: &Rule) -> Vec<String> {
     let usual = new.terms.iter().filter(|terms| !matches!(terms.audience, Audience::Value(_)));
     let mut notes: Vec<_> =
         usual.filter_map(|terms| of_terms(same_audience(old, terms), terms)).collect();
+    // The digests of sealed rules are salted apart, so only the masked values can be compared.
+    let is_sealed = old.seal.0.or(new.seal.0).is_some();
+    let by_audience: HashMap<_, _> =
+        old.terms.iter().map(|terms| (&terms.audience, terms)).collect();
     let overrides = new.terms_of_value.iter().filter_map(|(value, &terms)| {
-        let before = old.terms_of_value.get(value).map_or(0, |&terms| terms as usize);
-        of_terms(&old.terms[before], &new.terms[terms as usize])
+        let terms = &new.terms[terms as usize];
+        let before = match is_sealed {
+            true => by_audience.get(&terms.audience).copied(),
+            false => old.terms_of_value.get(value).map(|&terms| &old.terms[terms as usize]),
+        };
+        of_terms(before.unwrap_or(&old.terms[0]), terms)
     });
     notes.extend(overrides);
     notes

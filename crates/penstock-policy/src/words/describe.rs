@@ -1,5 +1,6 @@
 //! What each rule will do, as `penstock check` prints it.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
 
 use penstock::store::Sharing;
@@ -13,12 +14,12 @@ use crate::{Kind, Name, Policy, Rule};
 /// A longer list ends in "and 12 more".
 const MOST_SHOWN: usize = 20;
 
-/// `path is /a or /b`.
-pub(crate) fn condition(name: &Name, values: &[&str]) -> String {
-    let show = |&value: &&str| match value {
+/// `path is /a or /b`, from values that are masked already.
+pub(crate) fn condition(name: &Name, values: &[Cow<'_, str>]) -> String {
+    let show = |value: &Cow<'_, str>| match &**value {
         "*" => "anything".to_owned(),
         "" => "empty".to_owned(),
-        _ => name.show(value).replace(char::is_control, " "),
+        _ => value.replace(char::is_control, " "),
     };
     let more = values.len().checked_sub(MOST_SHOWN + 1).map(|n| format!("{} more", n + 1));
     let is_range = name.kind() == Kind::Ip && values.iter().any(|value| value.contains('/'));

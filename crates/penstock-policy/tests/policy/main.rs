@@ -8,6 +8,7 @@ mod json;
 mod keys;
 mod matching;
 mod rig;
+mod sealed;
 mod shadow;
 mod tiers;
 mod words;

@@ -1,0 +1,65 @@
+//! Rules whose secrets have been replaced by digests.
+
+use penstock_policy::{Config, SealedRules};
+
+use crate::rig::Rig;
+
+/// Enough rules for the index to be used, and every place in which a secret can stand.
+const RULES: &str = r#"
+trusted_proxies: &office ["${OFFICE}"]
+Tiers: { key: api_key, Members: { vip: &vips [hush-1, "${HUSH}"], none: ~ } }
+rules:
+  - { name: "名 \"a\" \\", match: { api_key: *vips }, limit: 1/h }
+  - { name: mixed, match: [{ user: [alice, "${HUSH}", "b*"] }, { api_key: "" }], limit: 1/h }
+  - { name: plain, match: { user: alice }, except: { ip: *office }, limit: 1/h }
+  - { name: vip, match: { tier: vip }, limit: 1/h }
+  - &base { name: base, key: api_key, limit: 1/h, overrides: { " hush-3 ": { limit: 2/day } } }
+  - { <<: *base, name: merged, except: { api_key: hush-1 } }
+"#;
+
+fn environment(name: &str) -> Option<String> {
+    Some(if name == "HUSH" { "hush-2" } else { "192.0.2.0/24" }.to_owned())
+}
+
+fn seal(rules: &str) -> Result<SealedRules, String> {
+    SealedRules::new(rules, "rules.yaml", environment).map_err(|error| error.to_string())
+}
+
+#[test]
+fn they_decide_as_the_file_does() {
+    let sealed = seal(RULES).unwrap();
+    assert!(!sealed.text.contains("hush"), "{}", sealed.text);
+    assert_eq!(sealed.left_out, ["trusted_proxies"]);
+
+    let [plain, opened] = [(); 2].map(|()| Rig::new("rules: []"));
+    let policy = || Config::parse_with(RULES, "rules.yaml", environment).unwrap().policy;
+    plain.gate.swap(policy());
+    opened.gate.swap(policy());
+    let fresh_starts = opened.gate.swap(SealedRules::open(&sealed.text, "sealed").unwrap());
+    assert_eq!(fresh_starts, [""; 0]);
+    assert_eq!(opened.gate.policy().to_string(), plain.gate.policy().to_string());
+
+    let values = ["hush-1", "hush-2", "hush-3", "alice", "bob", "", "****", "other"];
+    for (key, user) in values.iter().flat_map(|key| values.map(|user| (*key, user))) {
+        for ip in ["192.0.2.1", "198.51.100.1"] {
+            let request = [("api_key", key), ("user", user), ("ip", ip)];
+            let [plain, opened] = [&plain, &opened].map(|rig| format!("{:?}", rig.check(&request)));
+            assert_eq!(opened, plain, "{request:?}");
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_sealed_is_refused() {
+    for pattern in ["*session=0123456789abcdef*", "*${HUSH}*"] {
+        let rules =
+            format!("rules: [{{ name: a, match: {{ header.cookie: '{pattern}' }}, limit: 1/s }}]");
+        assert!(seal(&rules).unwrap_err().contains("may hold a secret"), "{pattern}");
+    }
+    let members = "k,".repeat(100_000);
+    let rules = format!("tiers: {{ key: user, members: {{ vip: [{members}] }} }}\nrules: []");
+    assert!(seal(&rules).unwrap_err().contains("at most 4 MiB"));
+
+    let later = seal(RULES).unwrap().text.replace(r#""format":1"#, r#""format":2"#);
+    assert!(SealedRules::open(&later, "sealed").unwrap_err().summary().contains("later release"));
+}
