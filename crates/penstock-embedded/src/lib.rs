@@ -27,6 +27,7 @@
 mod database;
 mod error;
 mod file;
+mod registry;
 mod store;
 mod usage;
 

@@ -23,6 +23,7 @@ mod builder;
 mod client;
 mod error;
 mod health;
+mod registry;
 mod script;
 mod store;
 

@@ -1,0 +1,134 @@
+//! Tier assignments and named documents, in Redis.
+//!
+//! Assignments are a hash from digest to tier, and a stream of the latest changes to it. The
+//! stream's ids are the revisions. Ids come from Redis's clock and are never used twice, so a node
+//! whose last change is no longer there knows that it fell behind, or that a failover lost it.
+
+use std::sync::LazyLock;
+
+use penstock::store::{
+    Answer, Assignment, Client, Page, Pending, Registry, Revision, Store, StoreError,
+};
+use redis::cmd;
+
+use crate::{RedisStore, Script};
+
+/// The most keys in one script call, which decisions must wait for.
+const CHANGE_KEYS: usize = 500;
+/// Room for a second or so of the fastest import.
+const CHANGES_KEPT: usize = 1000;
+const CHANGES_READ: usize = 32;
+const PAGE_KEYS: usize = 2000;
+
+static ASSIGN: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("assign.lua")));
+static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("replace.lua")));
+
+/// An entry of the stream: its id, then `tier`, the tier or no text, `keys`, and the digests.
+type Entry = (String, (String, String, String, Vec<u8>));
+
+impl RedisStore {
+    /// In the slot of the fleet's secret, so that a script can check the secret as it writes.
+    fn fleet_key(&self, name: &str) -> String {
+        self.redis().key("fleet", "", name)
+    }
+
+    /// `direction` is `XRANGE` or `XREVRANGE`.
+    async fn entries(
+        &self,
+        direction: &str,
+        range: [&str; 2],
+        count: usize,
+    ) -> Result<Vec<(Revision, Assignment)>, StoreError> {
+        let key = self.fleet_key("changes");
+        let command = cmd(direction).arg(&key).arg(&range).arg("COUNT").arg(count).take();
+        let entries: Vec<redis::Value> = self.redis().run(&key, &command).await?;
+        entries.into_iter().map(|entry| change(crate::client::read(entry)?)).collect()
+    }
+}
+
+impl Registry for RedisStore {
+    fn assign<'a>(&'a self, assignment: &'a Assignment) -> Answer<'a, ()> {
+        let secret = self.secret();
+        Pending::new(async move {
+            let keys = ["tiers", "changes", "secret"].map(|name| self.fleet_key(name));
+            let tier = assignment.tier.as_deref().unwrap_or_default();
+            for chunk in assignment.keys.chunks(CHANGE_KEYS) {
+                let digests: Vec<_> = chunk.iter().flat_map(|key| key.0.to_le_bytes()).collect();
+                let arguments = (tier, digests, &secret.0[..], CHANGES_KEPT);
+                self.redis()
+                    .eval::<()>(&ASSIGN, &keys.each_ref().map(String::as_str), arguments)
+                    .await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn revision(&self) -> Answer<'_, Revision> {
+        Pending::new(async move {
+            let latest = self.entries("XREVRANGE", ["+", "-"], 1).await?;
+            Ok(latest.first().map(|(revision, _)| *revision).unwrap_or_default())
+        })
+    }
+
+    fn scan(&self, cursor: u128) -> Answer<'_, Page> {
+        Pending::new(async move {
+            let key = self.fleet_key("tiers");
+            let command =
+                cmd("HSCAN").arg(&key).arg(cursor as u64).arg("COUNT").arg(PAGE_KEYS).take();
+            let (next, members): (u64, Vec<(Vec<u8>, String)>) =
+                self.redis().run(&key, &command).await?;
+            let members = members
+                .into_iter()
+                .filter_map(|(digest, tier)| Some((clients(&digest).next()?, tier)));
+            Ok(Page { members: members.collect(), next: (next != 0).then_some(next.into()) })
+        })
+    }
+
+    fn changes(&self, since: Revision) -> Answer<'_, Option<Vec<(Revision, Assignment)>>> {
+        Pending::new(async move {
+            let from = format!("{}-{}", since.0 >> 64, since.0 as u64);
+            let mut changes = self.entries("XRANGE", [&from, "+"], CHANGES_READ).await?;
+            Ok(match changes.first() {
+                None if since == Revision::default() => Some(changes),
+                Some((first, _)) if *first == since => Some(changes.split_off(1)),
+                _ => None,
+            })
+        })
+    }
+
+    fn read<'a>(&'a self, name: &'a str) -> Answer<'a, Option<String>> {
+        Pending::new(async move {
+            let key = self.redis().key("document", name, "");
+            Ok(self.redis().run(&key, cmd("GET").arg(&key)).await?)
+        })
+    }
+
+    fn replace<'a>(
+        &'a self,
+        name: &'a str,
+        old: Option<&'a str>,
+        new: Option<&'a str>,
+    ) -> Answer<'a, bool> {
+        Pending::new(async move {
+            let key = self.redis().key("document", name, "");
+            let arguments = (old.is_some(), old.unwrap_or_default(), new);
+            Ok(self.redis().eval(&REPLACE, &[&key], arguments).await?)
+        })
+    }
+}
+
+fn change((id, (_, tier, _, digests)): Entry) -> Result<(Revision, Assignment), StoreError> {
+    let revision = id.split_once('-').and_then(|(millis, sequence)| {
+        Some(
+            u128::from(millis.parse::<u64>().ok()?) << 64
+                | u128::from(sequence.parse::<u64>().ok()?),
+        )
+    });
+    let revision = revision.ok_or_else(|| StoreError(format!("`{id}` is not a stream's id")))?;
+    let tier = Some(tier).filter(|tier| !tier.is_empty());
+    Ok((Revision(revision), Assignment { tier, keys: clients(&digests).collect() }))
+}
+
+fn clients(digests: &[u8]) -> impl Iterator<Item = Client> {
+    digests.as_chunks().0.iter().map(|&digest| Client(u128::from_le_bytes(digest)))
+}
