@@ -2,10 +2,12 @@
 
 mod commands;
 mod front_ends;
+mod live;
 mod log;
 mod net;
 mod server;
 mod web;
 
 pub use commands::Cli;
+pub use live::Rules;
 pub use server::Server;

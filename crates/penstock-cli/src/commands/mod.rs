@@ -1,8 +1,12 @@
 //! The command line. Each command has a folder with its arguments and a `run`.
 
 mod check;
+mod key;
+mod remote;
 mod replay;
+mod rules;
 mod serve;
+mod tier;
 
 use std::io;
 use std::process::ExitCode;
@@ -25,6 +29,12 @@ enum Command {
     Check(check::Args),
     /// Run recorded traffic through the rules on a virtual clock
     Replay(replay::Args),
+    /// List, reload, push or roll back a running server's rules
+    Rules(rules::Args),
+    /// Show or reset one key's usage on a running server
+    Key(key::Args),
+    /// Give keys a tier on a running server
+    Tier(tier::Args),
 }
 
 impl Cli {
@@ -34,6 +44,9 @@ impl Cli {
             Command::Serve(args) => serve::run(args),
             Command::Check(args) => check::run(args),
             Command::Replay(args) => replay::run(args),
+            Command::Rules(args) => rules::run(args),
+            Command::Key(args) => key::run(args),
+            Command::Tier(args) => tier::run(args),
         }
     }
 }

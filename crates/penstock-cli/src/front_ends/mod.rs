@@ -1,6 +1,6 @@
 //! The front ends. Each turns its protocol into attributes, and a verdict back into its protocol.
 
-mod admin;
+pub(crate) mod admin;
 mod api;
 mod forward_auth;
 mod gateway;

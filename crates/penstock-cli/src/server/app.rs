@@ -1,10 +1,13 @@
 //! What all front ends and workers share.
 
+use std::sync::Arc;
+
 use penstock::Clock;
-use penstock_policy::{Config, Gate, Settings, Via};
+use penstock_policy::{Gate, Settings, Via};
 use penstock_tower::RateLimitLayer;
 
 use super::Backend;
+use crate::live::{LiveRules, LiveTiers, Rules};
 
 /// The state of one server.
 pub(crate) struct App {
@@ -12,14 +15,21 @@ pub(crate) struct App {
     pub(crate) settings: Settings,
     /// The rules in force and the store. Every decision goes through it.
     pub(crate) gate: Gate,
+    /// Changes the gate's rules, and knows how each change went.
+    pub(crate) rules: Arc<LiveRules>,
+    pub(crate) tiers: Arc<LiveTiers>,
     pub(crate) backend: Backend,
     pub(crate) clock: Clock,
 }
 
 impl App {
-    pub(super) fn new(config: Config, backend: Backend, clock: Clock) -> Self {
+    pub(super) fn new(Rules { config, file }: Rules, backend: Backend, clock: Clock) -> Self {
         let gate = Gate::new(config.policy, backend.store());
-        Self { settings: config.settings, gate, backend, clock }
+        let (settings, registry) = (config.settings, backend.registry());
+        let rules =
+            LiveRules::new(gate.clone(), settings.clone(), clock.clone(), registry.clone(), file);
+        let tiers = Arc::new(LiveTiers::new(gate.clone(), registry));
+        Self { settings, gate, rules: Arc::new(rules), tiers, backend, clock }
     }
 
     /// The HTTP layer over the gate, for a front end that end users' requests come through.

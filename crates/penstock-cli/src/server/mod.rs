@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use penstock::Clock;
-use penstock_policy::Config;
 use tokio::task::JoinSet;
 
 pub(crate) use app::App;
@@ -21,7 +20,7 @@ pub(crate) use listener::{Client, FrontEnd, Listener};
 pub(crate) use store::Backend;
 use workers::Workers;
 
-use crate::front_ends;
+use crate::{Rules, front_ends, live};
 
 /// Penstock, serving. Dropping it starts the same drain as [`Server::stop`], without waiting.
 pub struct Server {
@@ -32,19 +31,26 @@ pub struct Server {
 
 impl Server {
     /// Opens the store and every listener. Connections are accepted from the moment it returns.
-    pub async fn start(config: Config, clock: Clock) -> anyhow::Result<Self> {
-        for warning in config.warnings() {
+    pub async fn start(rules: impl Into<Rules>, clock: Clock) -> anyhow::Result<Self> {
+        let rules: Rules = rules.into();
+        for warning in rules.config.warnings() {
             tracing::warn!("{warning}");
         }
-        let backend = Backend::open(&config.settings.store, &clock).await?;
-        let app = Arc::new(App::new(config, backend, clock));
+        let backend = Backend::open(&rules.config.settings.store, &clock).await?;
+        let app = Arc::new(App::new(rules, backend, clock));
         let mut housekeeping = JoinSet::new();
+        live::follow(&app, &mut housekeeping).await?;
         let listeners = front_ends::listeners(&app, &mut housekeeping)?;
         for Listener { name, address, .. } in &listeners {
             tracing::info!("{name} listening on {address}");
         }
         let workers = Workers::start(listeners, &app.settings).context("cannot start workers")?;
         Ok(Self { app, workers, housekeeping })
+    }
+
+    /// Reads the rules file again, as on SIGHUP. The log says how it went.
+    pub fn reload(&self) {
+        tokio::spawn(self.app.rules.clone().reload());
     }
 
     /// Stops accepting, and lets the requests under way finish. It waits for them no longer than

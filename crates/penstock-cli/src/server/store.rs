@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use penstock::Clock;
-use penstock::store::Store;
+use penstock::store::{Registry, Store};
 use penstock_embedded::EmbeddedStore;
 use penstock_policy::{OnFailure, StoreSettings};
 use penstock_redis::RedisStore;
@@ -28,6 +28,13 @@ impl Backend {
     pub(super) fn store(&self) -> Arc<dyn Store> {
         match self {
             Self::Embedded(store) => store.clone(),
+            Self::Redis(store) => Arc::new(store.clone()),
+        }
+    }
+
+    pub(super) fn registry(&self) -> Arc<dyn Registry> {
+        match self {
+            Self::Embedded(store) => Arc::new(store.database()),
             Self::Redis(store) => Arc::new(store.clone()),
         }
     }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Call, Failure};
 
-const MAX_BODY_BYTES: usize = 4 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// The body of the call.
 pub(crate) async fn read_body(call: &mut Call) -> Result<Bytes, Failure> {

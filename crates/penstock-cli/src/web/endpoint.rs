@@ -48,6 +48,12 @@ impl<S> Endpoint<S> {
         self
     }
 
+    /// It reads this header, if it is there.
+    pub(crate) fn reads(mut self, header: &'static str, meaning: &'static str) -> Self {
+        self.operation.headers.push((header, meaning));
+        self
+    }
+
     /// Its body is `T` as JSON.
     pub(crate) fn takes<T: JsonSchema>(mut self) -> Self {
         self.operation.body = Some(SchemaGenerator::subschema_for::<T>);

@@ -8,10 +8,10 @@ mod reply;
 mod routes;
 mod token;
 
-pub(crate) use body::{read_body, read_json};
+pub(crate) use body::{MAX_BODY_BYTES, read_body, read_json};
 pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, serve};
 pub(crate) use endpoint::{Endpoint, Endpoints};
-pub(crate) use openapi::Port;
+pub(crate) use openapi::{ANY_OTHER_STATUS, Content, Port};
 pub(crate) use reply::{Failure, Reply, json, json_bytes};
 pub(crate) use routes::{Call, Routes, Site};
 pub(crate) use token::authorize;

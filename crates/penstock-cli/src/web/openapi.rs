@@ -24,6 +24,7 @@ pub(crate) enum Content {
     Json(SchemaOf),
     /// Anything of this media type.
     Other(&'static str),
+    Empty,
 }
 
 /// What is said of one endpoint.
@@ -33,15 +34,29 @@ pub(super) struct Operation {
     pub(super) id: &'static str,
     pub(super) summary: &'static str,
     pub(super) is_open: bool,
+    /// Optional request headers, each with its meaning.
+    pub(super) headers: Vec<(&'static str, &'static str)>,
     pub(super) body: Option<SchemaOf>,
     pub(super) responses: Vec<(u16, Content, &'static str)>,
 }
 
 impl Operation {
     pub(super) fn new(method: Method, path: &'static str) -> Self {
-        Self { method, path, id: "", summary: "", is_open: false, body: None, responses: vec![] }
+        Self {
+            method,
+            path,
+            id: "",
+            summary: "",
+            is_open: false,
+            headers: vec![],
+            body: None,
+            responses: vec![],
+        }
     }
 }
+
+/// Stands for every status that is not listed.
+pub(crate) const ANY_OTHER_STATUS: u16 = 0;
 
 const TOKEN_FAILURE: (u16, &str) = (401, "The token is missing or wrong");
 const BODY_FAILURES: [(u16, &str); 3] = [
@@ -109,7 +124,10 @@ impl Writer {
             let schema = json!({ "type": "string", "minLength": 1 });
             Some(json!({ "name": name, "in": "path", "required": true, "schema": schema }))
         });
-        described["parameters"] = parameters.collect();
+        let headers = operation.headers.iter().map(|(name, meaning)| {
+            json!({ "name": name, "in": "header", "description": meaning, "schema": { "type": "string" } })
+        });
+        described["parameters"] = parameters.chain(headers).collect();
 
         let problem = Content::Json(SchemaGenerator::subschema_for::<Problem>);
         let failures = failures.into_iter().map(|(status, meaning)| (status, problem, meaning));
@@ -119,9 +137,11 @@ impl Writer {
                     json!({ "application/json": { "schema": schema_of(&mut self.responses) } })
                 }
                 Content::Other(media_type) => json!({ media_type: {} }),
+                Content::Empty => json!({}),
             };
-            described["responses"][status.to_string()] =
-                json!({ "description": meaning, "content": content });
+            let status =
+                if status == ANY_OTHER_STATUS { "default".into() } else { status.to_string() };
+            described["responses"][status] = json!({ "description": meaning, "content": content });
         }
         described
     }

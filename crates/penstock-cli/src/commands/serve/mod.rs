@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use crate::{Server, log};
+use crate::{Rules, Server, log};
 
 #[derive(Debug, clap::Args)]
 #[command(override_usage = "penstock serve <RULES>\n       \
@@ -43,9 +43,9 @@ pub(super) struct Args {
 }
 
 impl Args {
-    fn config(&self) -> anyhow::Result<Config> {
+    fn rules(&self) -> anyhow::Result<Rules> {
         if let Some(rules) = &self.rules {
-            return Ok(Config::load(rules)?);
+            return Ok(Rules::load(rules)?);
         }
         let limits: Vec<_> = self.limit.iter().map(Rate::to_string).collect();
         let mut rules = json!({
@@ -58,20 +58,21 @@ impl Args {
         if let Some(folder) = &self.data_dir {
             rules["store"] = json!({ "data_dir": folder });
         }
-        Ok(Config::parse(&format!("{rules:#}"), "the command line")?)
+        Ok(Config::parse(&format!("{rules:#}"), "the command line")?.into())
     }
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = args.config()?;
+    let rules = args.rules()?;
     log::init(args.log);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(serve(config))
+    runtime.block_on(serve(rules))
 }
 
-async fn serve(config: Config) -> anyhow::Result<ExitCode> {
+async fn serve(rules: Rules) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let mut told_to_stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -79,8 +80,13 @@ async fn serve(config: Config) -> anyhow::Result<ExitCode> {
         }
     };
 
-    let server = Server::start(config, Clock::system()).await?;
-    told_to_stop().await;
+    let server = Server::start(rules, Clock::system()).await?;
+    loop {
+        tokio::select! {
+            _ = hang_up.recv() => server.reload(),
+            () = told_to_stop() => break,
+        }
+    }
     tracing::info!("stopping once the requests under way have finished; signal again to hurry");
     server.stop(told_to_stop()).await?;
     Ok(ExitCode::SUCCESS)

@@ -1,14 +1,19 @@
 //! The admin port, for operators.
 
 mod guard;
+pub(crate) mod rules;
+pub(crate) mod tiers;
+pub(crate) mod usage;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use guard::Guard;
-use http::HeaderValue;
 use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS};
+use http::{HeaderValue, StatusCode};
+use penstock::store::StoreError;
 
+use crate::live;
 use crate::server::{App, Listener};
 use crate::web::{Call, Endpoints, Failure, Port, Reply, Routes, Site};
 
@@ -19,7 +24,8 @@ const PORT: Port = Port {
 };
 
 fn endpoints() -> Endpoints<Admin> {
-    Endpoints::new(&PORT, [])
+    let groups = [rules::endpoints(), tiers::endpoints(), usage::endpoints()];
+    Endpoints::new(&PORT, groups.into_iter().flatten())
 }
 
 pub(super) fn listener(address: SocketAddr, app: &Arc<App>) -> anyhow::Result<Listener> {
@@ -54,5 +60,23 @@ impl Routes for Admin {
             reply.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
         }
         Ok(reply)
+    }
+}
+
+impl From<live::Error> for Failure {
+    fn from(error: live::Error) -> Self {
+        let status = match error {
+            live::Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            live::Error::Unknown(_) => StatusCode::NOT_FOUND,
+            live::Error::Conflict(_) => StatusCode::CONFLICT,
+            live::Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        live::Error::from(error).into()
     }
 }

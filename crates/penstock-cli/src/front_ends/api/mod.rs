@@ -13,7 +13,9 @@ use tokio::task::JoinSet;
 
 use super::forward_auth::{self, ForwardAuth};
 use crate::server::{App, Listener};
-use crate::web::{Call, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site};
+use crate::web::{
+    ANY_OTHER_STATUS, Call, Content, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site,
+};
 use reservations::Reservations;
 
 const PORT: Port = Port {
@@ -29,6 +31,21 @@ fn endpoints() -> Endpoints<Api> {
             .answers::<shapes::Verdict>(200, "Granted, at once or after `waitMs`")
             .answers::<shapes::Verdict>(429, "Refused, or too large")
             .answers::<shapes::Verdict>(503, "The store is away, under `on_failure: refuse`")
+    };
+    let authorizing = |path| {
+        Endpoint::<Api>::get(path, |api, call| Box::pin(async { Ok(api.auth.answer(call)?.await) }))
+            .reads(
+                "Penstock-Proxy",
+                "`nginx` makes a refusal a 403, with its status and body in headers",
+            )
+            .answers_with(200, Content::Empty, "It may pass; the quota is in `RateLimit` headers")
+            .fails(400, "A header that the rules need is missing or not valid")
+            .answers_with(403, Content::Empty, "Refused, for nginx")
+            .answers::<shapes::Refusal>(429, "Refused; the proxy passes this on to its client")
+            .answers::<shapes::Refusal>(
+                ANY_OTHER_STATUS,
+                "Refused with a rule's own status, or 503",
+            )
     };
     let endpoints = [
         deciding(Endpoint::post("/v1/check", |api, call| {
@@ -59,6 +76,18 @@ fn endpoints() -> Endpoints<Api> {
             .answers::<reserve::Settled>(200, "Settled")
             .fails(404, "It is settled already, has expired, or is another node's")
             .fails(503, "The store was not reached, so the estimate may stand"),
+        authorizing("/v1/auth")
+            .about(
+                "authorize",
+                "Forward authentication of the request in the headers; any method will do",
+            )
+            .reads("X-Forwarded-Method", "The request's method")
+            .reads("X-Forwarded-Host", "Its host")
+            .reads("X-Forwarded-Uri", "Its path and query"),
+        authorizing("/v1/auth/{path}").about(
+            "authorizePath",
+            "Forward authentication as Envoy asks, with the request's own method and path",
+        ),
     ];
     Endpoints::new(&PORT, endpoints)
 }

@@ -126,6 +126,21 @@ shape!(Reserved, |generator| {
     with_field(verdict, "ttlMs", json!({ "type": "integer" }))
 });
 
+shape!(Refusal, |_| json_schema!({
+    "description": "What an end user is told, in English or Chinese by `Accept-Language`.",
+    "type": "object",
+    "required": ["code", "message"],
+    "properties": {
+        "code": { "description": "The HTTP status.", "type": "integer" },
+        "message": { "type": "string" },
+        "retryAfter": { "description": "In seconds.", "type": ["integer", "null"] },
+        "tips": { "type": ["string", "null"] },
+        "currentLimit": { "type": ["string", "null"] },
+        "remainingQuota": { "type": ["integer", "null"] },
+        "degraded": { "description": "Present if the store was away or full.", "type": "boolean" },
+    },
+}));
+
 fn with_field(mut object: Schema, name: &str, field: serde_json::Value) -> Schema {
     if let Some(properties) = object.get_mut("properties") {
         properties[name] = field;

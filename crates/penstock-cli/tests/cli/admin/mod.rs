@@ -2,3 +2,10 @@
 
 mod guard;
 mod openapi;
+mod pitfalls;
+mod push;
+mod registry;
+mod reload;
+mod rig;
+mod tiers;
+mod usage;

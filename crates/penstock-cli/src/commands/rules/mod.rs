@@ -1,0 +1,103 @@
+//! `penstock rules`: the rules of a running server.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use penstock_policy::SealedRules;
+use serde_json::json;
+
+use super::remote::{Remote, table};
+use crate::front_ends::admin::rules::{InForce, Push, Rollback};
+use crate::live::{Changed, Version, Versions};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Say in words which rules are in force, and where they came from
+    List,
+    /// Make the server read its file now, as SIGHUP does
+    Reload,
+    /// Put a file's rules and tiers in force on every node, in place of their own files'
+    Push {
+        /// The rules file. Its `${NAME}` values are read from this command's environment
+        rules: PathBuf,
+        /// Why, for the list of versions
+        #[arg(long, default_value = "", hide_default_value = true)]
+        note: String,
+    },
+    /// List the pushed versions that are kept
+    Versions,
+    /// Undo the push that is in force, or return to a given version
+    Rollback {
+        /// A number from `penstock rules versions`
+        version: Option<u64>,
+    },
+    /// Return every node to its own file
+    Withdraw,
+}
+
+pub(super) fn run(Args { action, remote }: Args) -> anyhow::Result<ExitCode> {
+    let changed = match action {
+        Action::List => return remote.print(remote.get("/v1/rules")?, rules_in_words),
+        Action::Versions => {
+            return remote.print(remote.get("/v1/rules/versions")?, versions_in_words);
+        }
+        Action::Reload => remote.post("/v1/rules/reload", &json!({})),
+        Action::Push { rules, note } => remote.post("/v1/rules/push", &read(&rules, note)?),
+        Action::Rollback { version } => remote.post("/v1/rules/rollback", &Rollback { version }),
+        Action::Withdraw => remote.post("/v1/rules/withdraw", &json!({})),
+    };
+    remote.print(changed?, |Changed { version, notes }| {
+        let notes = notes.iter().map(|note| format!("\nnote: {note}"));
+        format!("In force: {}.{}", source(version), notes.collect::<String>())
+    })
+}
+
+/// Checks the file here, where an error can quote its line, and gathers the variables that it uses.
+fn read(path: &Path, note: String) -> anyhow::Result<Push> {
+    let rules = penstock_policy::read_text(path)?;
+    let used = RefCell::new(BTreeMap::new());
+    SealedRules::new(&rules, &path.display().to_string(), |name| {
+        let value = std::env::var(name).ok()?;
+        used.borrow_mut().insert(name.to_owned(), value.clone());
+        Some(value)
+    })?;
+    Ok(Push { rules, environment: used.into_inner(), note })
+}
+
+fn source(version: Option<u64>) -> String {
+    version.map_or("the file's rules".to_owned(), |version| format!("pushed version {version}"))
+}
+
+fn rules_in_words(InForce { status, rules }: InForce) -> String {
+    let mut lines = vec![format!("In force since {}: {}.", status.since, source(status.version))];
+    let problems = [status.file_problem, status.push_problem].into_iter().flatten();
+    lines.extend(problems.map(|problem| format!("Not applied: {problem}")));
+    if !status.needs_restart.is_empty() {
+        lines.push(format!("Waiting for a restart: {}.", status.needs_restart.join(", ")));
+    }
+    lines.extend(
+        rules.iter().map(|rule| format!("\n{}\n  {}", rule.name, rule.description.join("\n  "))),
+    );
+    lines.join("\n")
+}
+
+fn versions_in_words(Versions { in_force, versions }: Versions) -> String {
+    if versions.is_empty() {
+        return "No rules have been pushed.".to_owned();
+    }
+    let row = |Version { version, pushed_at, rules, note, .. }| {
+        [version.to_string(), pushed_at, rules.to_string(), note]
+    };
+    let table = table(["VERSION", "PUSHED", "RULES", "NOTE"], versions.into_iter().map(row));
+    format!("{table}\n\nIn force: {}.", source(in_force))
+}

@@ -1,0 +1,78 @@
+//! What changes while the server runs: the rules in force, and the tiers given to keys.
+
+mod ending;
+mod file;
+mod history;
+mod rules;
+mod tiers;
+
+use std::time::Duration;
+
+pub use file::Rules;
+pub(crate) use history::{Version, Versions};
+use penstock::store::StoreError;
+use penstock_policy::ConfigError;
+pub(crate) use rules::{Changed, LiveRules, Status};
+pub(crate) use tiers::LiveTiers;
+use tokio::task::JoinSet;
+
+use crate::server::{App, Backend};
+
+/// How often the rules file and a shared store are looked at.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Takes up what the store holds, before any request is served, and from then on every change.
+pub(crate) async fn follow(app: &App, housekeeping: &mut JoinSet<()>) -> Result<(), StoreError> {
+    let outcomes = (app.rules.catch_up().await, app.tiers.catch_up().await);
+    let is_shared = matches!(app.backend, Backend::Redis(_));
+    if let (Err(Error::Store(error)), _) | (_, Err(Error::Store(error))) = outcomes {
+        if !is_shared {
+            return Err(error);
+        }
+        tracing::warn!("pushed rules and assigned tiers will apply once Redis answers");
+    }
+    housekeeping.spawn(app.rules.clone().follow_file());
+    if is_shared {
+        housekeeping.spawn(app.rules.clone().follow_store());
+        housekeeping.spawn(app.tiers.clone().follow_store());
+    }
+    Ok(())
+}
+
+/// Why a change was not made. The text may be logged.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The input is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// It names something that does not exist.
+    #[error("{0}")]
+    Unknown(String),
+    /// It makes no sense as things stand.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("the store failed: {0}")]
+    Store(#[from] StoreError),
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::Invalid(error.summary().to_owned())
+    }
+}
+
+/// Runs `change` to its end even if the caller goes away, so that none is left half made.
+async fn to_the_end<T: Send + 'static>(
+    change: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(change).await.map_err(stopped)?
+}
+
+/// Runs `work`, which may take seconds, where it holds up no request.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(stopped)
+}
+
+fn stopped(_: tokio::task::JoinError) -> Error {
+    Error::Conflict("the server is stopping".to_owned())
+}

@@ -1,0 +1,306 @@
+//! Which rules are in force. Pushed rules win over the file until they are withdrawn.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use penstock::Clock;
+use penstock::store::Registry;
+use penstock_policy::{Config, Gate, Policy, SealedRules, Settings};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::file::RulesFile;
+use super::history::{History, Version, Versions};
+use super::{Error, POLL_INTERVAL, aside, to_the_end};
+
+/// Keeps the gate's rules in step with the file and the store.
+pub(crate) struct LiveRules {
+    gate: Gate,
+    /// As at the start.
+    settings: Settings,
+    clock: Clock,
+    history: History,
+    file: Option<Arc<Mutex<RulesFile>>>,
+    /// Held for the whole of a change, so that changes come one at a time.
+    pushed: tokio::sync::Mutex<Pushed>,
+    status: Mutex<Status>,
+}
+
+#[derive(Default)]
+struct Pushed {
+    /// The id of the version that was last found in force, whether or not it could be used.
+    id: Option<String>,
+    /// The file's rules, for as long as pushed ones are in their place.
+    shelved: Option<Arc<Policy>>,
+}
+
+/// Where rules came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Source {
+    #[default]
+    File,
+    Pushed,
+}
+
+/// How this node's changes of rules have gone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    pub(crate) source: Source,
+    /// The pushed version in force.
+    pub(crate) version: Option<u64>,
+    /// When the rules came into force on this node, in RFC 3339.
+    pub(crate) since: String,
+    /// How often the file or pushed rules have been taken up since the start.
+    pub(crate) reloads: u64,
+    /// How often they could not be.
+    pub(crate) failures: u64,
+    /// Why the file, as it is now, is not used.
+    pub(crate) file_problem: Option<String>,
+    /// Why the pushed rules are not used.
+    pub(crate) push_problem: Option<String>,
+    /// The settings that have changed in the file, and take effect only after a restart.
+    pub(crate) needs_restart: Vec<String>,
+}
+
+/// The outcome of a change.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Changed {
+    /// The pushed version now in force, or null for the file.
+    pub(crate) version: Option<u64>,
+    /// What the operator should know, such as which rules are gone or start afresh.
+    pub(crate) notes: Vec<String>,
+}
+
+impl LiveRules {
+    pub(crate) fn new(
+        gate: Gate,
+        settings: Settings,
+        clock: Clock,
+        registry: Arc<dyn Registry>,
+        file: Option<RulesFile>,
+    ) -> Self {
+        Self {
+            status: Mutex::new(Status { since: timestamp(&clock), ..Status::default() }),
+            file: file.map(|file| Arc::new(Mutex::new(file))),
+            history: History(registry),
+            pushed: Default::default(),
+            gate,
+            settings,
+            clock,
+        }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        lock(&self.status).clone()
+    }
+
+    pub(crate) async fn versions(&self) -> Result<Versions, Error> {
+        self.history.versions().await
+    }
+
+    /// Applies each change to the file.
+    pub(super) async fn follow_file(self: Arc<Self>) {
+        while let Some(file) = self.file.clone() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let mut pushed = self.pushed.lock().await;
+            if let Ok(Some(content)) = aside(move || lock(&file).poll()).await {
+                let _ = self.take_file(&mut pushed, content);
+            }
+        }
+    }
+
+    /// Applies what other nodes push. While the store is away, the rules stay as they are.
+    pub(super) async fn follow_store(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let _ = self.catch_up().await;
+        }
+    }
+
+    /// Takes up what the store has in force.
+    pub(super) async fn catch_up(&self) -> Result<Changed, Error> {
+        let mut pushed = self.pushed.lock().await;
+        self.take_pushed(&mut pushed, self.history.versions().await).await
+    }
+
+    /// Reads the file now, and takes it to be whole.
+    pub(crate) async fn reload(self: Arc<Self>) -> Result<Changed, Error> {
+        let Some(file) = self.file.clone() else {
+            tracing::warn!("{NO_FILE}");
+            return Err(Error::Conflict(NO_FILE.to_owned()));
+        };
+        to_the_end(async move {
+            let mut pushed = self.pushed.lock().await;
+            let content = aside(move || lock(&file).read_now()).await?;
+            self.take_file(&mut pushed, content)
+        })
+        .await
+    }
+
+    /// Puts rules in force on every node. `${NAME}` never reads a server's own environment, or
+    /// whoever may push could read that through a rule's name or a message.
+    pub(crate) async fn push(
+        self: Arc<Self>,
+        text: String,
+        environment: BTreeMap<String, String>,
+        note: String,
+    ) -> Result<Changed, Error> {
+        to_the_end(async move {
+            let seal =
+                move || SealedRules::new(&text, "rules", |name| environment.get(name).cloned());
+            let sealed = aside(seal).await??;
+            let mut pushed = self.pushed.lock().await;
+            let now = timestamp(&self.clock);
+            let versions = self.history.push(&sealed.text, sealed.rules, &note, &now).await?;
+            let mut changed = self.take_pushed(&mut pushed, Ok(versions)).await?;
+            if !sealed.left_out.is_empty() {
+                let settings = sealed.left_out.join("`, `");
+                changed
+                    .notes
+                    .push(format!("`{settings}` not pushed: settings come from each node's file"));
+            }
+            Ok(changed)
+        })
+        .await
+    }
+
+    /// Returns to `version`, or else to what was in force before the present one was pushed.
+    pub(crate) async fn roll_back(self: Arc<Self>, version: Option<u64>) -> Result<Changed, Error> {
+        self.select(move |versions| match (version, versions.current()) {
+            (Some(version), _) => Ok(Some(version)),
+            (None, Some(current)) => Ok(current.replaced),
+            (None, None) => Err(Error::Conflict("no pushed rules are in force".to_owned())),
+        })
+        .await
+    }
+
+    /// Returns every node to its own file.
+    pub(crate) async fn withdraw(self: Arc<Self>) -> Result<Changed, Error> {
+        self.select(|_| Ok(None)).await
+    }
+
+    async fn select(
+        self: Arc<Self>,
+        choose: impl Fn(&Versions) -> Result<Option<u64>, Error> + Send + Sync + 'static,
+    ) -> Result<Changed, Error> {
+        to_the_end(async move {
+            let mut pushed = self.pushed.lock().await;
+            let versions = self.history.select(choose).await?;
+            self.take_pushed(&mut pushed, Ok(versions)).await
+        })
+        .await
+    }
+
+    fn take_file(
+        &self,
+        pushed: &mut Pushed,
+        content: Result<Config, Error>,
+    ) -> Result<Changed, Error> {
+        self.record(|status| &mut status.file_problem, content.as_ref().err());
+        let config = content?;
+        let needs_restart = self.settings.needing_restart(&config.settings);
+        let mut notes = config.warnings();
+        notes.extend(
+            needs_restart.iter().map(|name| format!("`{name}` has changed, which needs a restart")),
+        );
+        lock(&self.status).needs_restart = needs_restart.into_iter().map(Into::into).collect();
+        match &mut pushed.shelved {
+            None => notes.extend(self.enforce(config.policy.into(), None)),
+            Some(shelved) => {
+                *shelved = config.policy.into();
+                notes.push(OVERRULED.to_owned());
+            }
+        }
+        Ok(self.changed(notes))
+    }
+
+    async fn take_pushed(
+        &self,
+        pushed: &mut Pushed,
+        versions: Result<Versions, Error>,
+    ) -> Result<Changed, Error> {
+        // A list that cannot be read stands in for a version, so that it is reported only once.
+        let id = match &versions {
+            Ok(versions) => versions.current().map(|version| version.id.clone()),
+            Err(Error::Store(error)) => return Err(error.clone().into()),
+            Err(_) => Some(String::new()),
+        };
+        if id == pushed.id {
+            return Ok(self.changed(Vec::new()));
+        }
+        let outcome = async { self.switch(pushed, &versions?).await }.await;
+        if !matches!(outcome, Err(Error::Store(_))) {
+            pushed.id = id;
+            self.record(|status| &mut status.push_problem, outcome.as_ref().err());
+        }
+        Ok(self.changed(outcome?))
+    }
+
+    async fn switch(&self, pushed: &mut Pushed, versions: &Versions) -> Result<Vec<String>, Error> {
+        let Some(version) = versions.current() else {
+            let mut notes = pushed.shelved.take().map_or(Vec::new(), |own| self.enforce(own, None));
+            if versions.versions.is_empty() {
+                notes.push("the store no longer has any pushed rules; was it emptied?".to_owned());
+            }
+            return Ok(notes);
+        };
+        let config = Config { settings: self.settings.clone(), policy: self.open(version).await? };
+        let mut notes = config.warnings();
+        pushed.shelved.get_or_insert_with(|| self.gate.policy());
+        notes.extend(self.enforce(config.policy.into(), Some(version.version)));
+        Ok(notes)
+    }
+
+    async fn open(&self, version: &Version) -> Result<Policy, Error> {
+        let (sealed, name) =
+            (self.history.rules_of(version).await?, format!("version {}", version.version));
+        Ok(aside(move || SealedRules::open(&sealed, &name)).await??)
+    }
+
+    fn enforce(&self, policy: Arc<Policy>, version: Option<u64>) -> Vec<String> {
+        let old = self.gate.policy();
+        let gone = old.rules().iter().filter(|rule| policy.rule(rule.name()).is_none());
+        let mut notes: Vec<_> =
+            gone.map(|rule| format!("rule `{}` is gone", rule.name())).collect();
+        let rules = policy.rules().len();
+        notes.extend(self.gate.swap(policy));
+        match version {
+            Some(version) => tracing::info!(
+                rules,
+                "pushed version {version} is in force, in place of the file's rules"
+            ),
+            None => tracing::info!(rules, "the file's rules are in force"),
+        }
+        let mut status = lock(&self.status);
+        status.source = version.map_or(Source::File, |_| Source::Pushed);
+        (status.version, status.since) = (version, timestamp(&self.clock));
+        notes
+    }
+
+    fn record(&self, problem: fn(&mut Status) -> &mut Option<String>, error: Option<&Error>) {
+        error.inspect(|error| tracing::error!("the rules stay as they were: {error}"));
+        let mut status = lock(&self.status);
+        *problem(&mut status) = error.map(Error::to_string);
+        *if error.is_some() { &mut status.failures } else { &mut status.reloads } += 1;
+    }
+
+    fn changed(&self, notes: Vec<String>) -> Changed {
+        notes.iter().for_each(|note| tracing::warn!("{note}"));
+        Changed { version: lock(&self.status).version, notes }
+    }
+}
+
+const NO_FILE: &str = "this server has no rules file to read again";
+const OVERRULED: &str = "the file was read, but pushed rules stay in force; \
+    `penstock rules withdraw` returns to the file";
+
+fn timestamp(clock: &Clock) -> String {
+    let seconds = i64::try_from(clock.now().calendar / 1_000_000).unwrap_or_default();
+    jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

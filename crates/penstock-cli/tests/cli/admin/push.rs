@@ -1,0 +1,171 @@
+//! Rules pushed through the admin API.
+
+use std::fs;
+
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait;
+use serde_json::json;
+
+use super::rig::{Node, assert_says, on_both_stores, store_line};
+use crate::support::in_parallel;
+
+fn named(name: &str) -> String {
+    format!("rules: [{{ name: {name}, limit: 5/h }}]")
+}
+
+#[test]
+fn pushed_rules_win_over_the_file_and_a_restart_until_they_are_withdrawn() {
+    on_both_stores(|store| {
+        let mut node = Node::start(store, &named("file"));
+        let said = node.push(&format!("admin_token: ${{NOT_SET_ANYWHERE}}\n{}", named("pushed")));
+        assert_says(&said, "In force: pushed version 1.");
+        assert_says(&said, "`admin_token` not pushed");
+        node.restart();
+        assert_eq!(node.rule_names(), ["pushed"]);
+
+        node.reload(&named("edited"));
+        assert_eq!(node.rule_names(), ["pushed"]);
+        assert_says(&node.run("rules reload"), "pushed rules stay in force");
+        assert_says(&node.run("rules withdraw"), "In force: the file's rules.");
+        assert_eq!(node.rule_names(), ["edited"]);
+    });
+}
+
+#[test]
+fn a_rollback_returns_to_what_was_in_force_before() {
+    on_both_stores(|store| {
+        let node = Node::start(store, &named("file"));
+        let after = |command| {
+            node.run(command);
+            node.rule_names().concat()
+        };
+        node.push(&named("good"));
+        node.push(&named("bad"));
+        assert_eq!(after("rules rollback"), "good");
+        node.push(&named("worse"));
+        assert_eq!(after("rules rollback"), "good");
+        assert_eq!(after("rules rollback"), "file");
+        assert_says(&node.refusal("rules rollback"), "no pushed rules are in force");
+        assert_eq!(after("rules rollback 2"), "bad");
+        assert_says(&node.refusal("rules rollback 9"), "there is no version 9");
+
+        node.write("wrong.yaml", "rules: [{ name: a, limt: 1/s }]");
+        assert_says(&node.refusal("rules push wrong.yaml"), "wrong.yaml:1:20");
+        assert_says(&node.run("rules versions"), "In force: pushed version 2.");
+    });
+}
+
+#[test]
+fn pushes_to_several_nodes_at_once_reach_all_and_the_last_twenty_are_kept() {
+    let mut redis = RedisServer::start();
+    let nodes = [(); 2].map(|()| Node::start(&store_line(&redis.url()), &named("file")));
+    in_parallel(4, || {
+        for node in nodes.iter().cycle().take(6) {
+            let reply = node
+                .setup
+                .connect("admin")
+                .post("/v1/rules/push", json!({ "rules": named("pushed") }));
+            assert_eq!(reply.status(), 200, "{}", reply.text());
+        }
+    });
+    wait::until("all have the last", || nodes.iter().all(|node| node.status()["version"] == 24));
+    assert_eq!(redis.cli("KEYS *document:rules.*").lines().count(), 20);
+    assert_says(&nodes[0].refusal("rules rollback 4"), "the last 20 are kept");
+
+    redis.kill();
+    assert_says(&nodes[0].refusal("rules withdraw"), "the store failed");
+    assert_eq!(nodes[0].rule_names(), ["pushed"]);
+    redis.restart();
+    wait::until("it says so", || nodes[0].process.output().contains("was it emptied?"));
+    assert_eq!(nodes[0].rule_names(), ["file"]);
+}
+
+#[test]
+fn what_a_later_release_pushed_is_reported_once_and_not_overwritten() {
+    let redis = RedisServer::start();
+    let node = Node::start(&store_line(&redis.url()), &named("file"));
+    node.push(&named("pushed"));
+    node.until_one_more("failures", || {
+        drop(redis.cli(r#"SET penstock:1:{document:rules} {"format":2}"#))
+    });
+    assert_says(&node.refusal("rules push pushed.yaml"), "from a later release");
+    assert_eq!((node.rule_names(), &node.status()["failures"]), (vec!["pushed".into()], &json!(1)));
+}
+
+const WITH_SECRETS: &str = r#"
+tiers:
+  key: header.x-api-key
+  members: { vip: [hidden-member-0001, "${MEMBER}"] }
+rules:
+  - name: api
+    key: header.x-api-key
+    limit: 1/h
+    except: [{ header.x-internal: "${MAGIC}" }, { header.authorization: [Bearer hidden-bearer-0003, "test-*"] }]
+    tiers: { vip: { limit: 3/h } }
+    overrides: { hidden-override-0002: { limit: 2/h } }
+"#;
+
+#[test]
+fn secrets_work_but_are_not_stored_listed_or_logged() {
+    let redis = RedisServer::with_config("rdbcompression no");
+    for store in ["", &store_line(&redis.url())] {
+        let mut node = Node::start(store, &named("file"));
+        node.write("secret.yaml", WITH_SECRETS);
+        let environment = [("MEMBER", "hidden-member-0004"), ("MAGIC", "hidden-magic")];
+        let pushed = node.try_run("rules push secret.yaml", &environment);
+        assert!(pushed.succeeded, "{}", pushed.err);
+        node.run("tier set vip hidden-assigned-0005");
+        let mut seen = node.run("key reset hidden-member-0001") + &node.process.output();
+        node.restart();
+
+        let keys = [
+            "hidden-member-0001",
+            "hidden-member-0004",
+            "hidden-assigned-0005",
+            "hidden-override-0002",
+            "other",
+        ];
+        assert_eq!(
+            keys.map(|key| node.granted(&json!({ "header.x-api-key": key }), 9)),
+            [3, 3, 3, 2, 1]
+        );
+        let granted = |name: &str, value| {
+            node.granted(&json!({ "header.x-api-key": "other", name: value }), 9)
+        };
+        assert_eq!(granted("header.x-internal", "hidden-magic"), 9);
+        assert_eq!(granted("header.x-internal", "****"), 0);
+        assert_eq!(granted("header.authorization", "Bearer hidden-bearer-0003"), 9);
+        assert_eq!(granted("header.authorization", "test-7"), 9);
+
+        seen += &(node.run("rules list") + &node.run("rules versions --json"));
+        assert_says(&seen, "Where header.x-api-key is ****0002");
+        redis.cli("SAVE");
+        let dump = format!("{}/dump.rdb", redis.cli("CONFIG GET dir").lines().last().unwrap());
+        let data =
+            fs::read_dir(node.setup.folder.path().join("penstock-data")).into_iter().flatten();
+        for file in data.map(|file| file.unwrap().path()).chain([dump.into()]) {
+            seen += &String::from_utf8_lossy(&fs::read(file).unwrap());
+        }
+        assert!(seen.contains("digest:") && !seen.contains("hidden-"));
+    }
+}
+
+#[test]
+fn a_push_cannot_read_the_servers_environment() {
+    let node = Node::start("", &named("file"));
+    let reply = node
+        .setup
+        .connect("admin")
+        .post("/v1/rules/push", json!({ "rules": named("\"${PATH}\"") }));
+    assert_eq!(reply.status(), 400);
+    assert_says(reply.text(), "`PATH` is not set");
+}
+
+#[test]
+fn a_files_variables_are_masked_in_the_listing() {
+    let node = Node::start(
+        "",
+        "rules: [{ name: a, except: { header.x-magic: \"${PATH}\" }, limit: 1/s }]",
+    );
+    assert_says(&node.run("rules list"), "header.x-magic is ****");
+}

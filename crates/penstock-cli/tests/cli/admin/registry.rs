@@ -1,0 +1,141 @@
+//! One conformance suite for every `Registry`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use penstock::Clock;
+use penstock::store::{Assignment, Client, Registry, Revision, Secret};
+use penstock_embedded::EmbeddedStore;
+use penstock_harness::redis::{RedisCluster, RedisServer};
+use penstock_harness::wait::PATIENCE;
+use penstock_policy::{Assignments, TierMirror};
+use penstock_redis::RedisStore;
+
+use crate::support::block_on;
+
+#[test]
+fn the_embedded_store_conforms() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = EmbeddedStore::open(&folder, &Clock::system(), 1 << 20).unwrap();
+    block_on(conforms(Arc::new(store.database())));
+}
+
+#[test]
+fn redis_conforms() {
+    let redis = RedisServer::start();
+    block_on(async { conforms(connect(&redis.url()).await).await });
+}
+
+#[test]
+fn a_cluster_conforms() {
+    let cluster = RedisCluster::start();
+    block_on(async { conforms(connect(&cluster.url()).await).await });
+}
+
+#[test]
+fn a_mirror_notices_changes_that_redis_lost_even_after_new_ones() {
+    let mut redis = RedisServer::start();
+    block_on(async {
+        let registry = connect(&redis.url()).await;
+        let mut mirror = TierMirror::new(registry.clone());
+        assign(&*registry, Some("saved"), 0..1).await;
+        redis.cli("SAVE");
+        assign(&*registry, Some("lost"), 1..2).await;
+        mirror.catch_up().await.unwrap();
+
+        redis.restart();
+        let registry = connect(&redis.url()).await;
+        assign(&*registry, Some("new"), 2..3).await;
+        while mirror.catch_up().await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        assert_eq!(counts(&mirror), "new 1, saved 1");
+    });
+}
+
+async fn connect(url: &str) -> Arc<dyn Registry> {
+    Arc::new(RedisStore::builder(url).timeout(PATIENCE).connect().await.unwrap())
+}
+
+async fn conforms(registry: Arc<dyn Registry>) {
+    starts_empty(&*registry).await;
+    documents_change_only_from_what_they_were(&*registry).await;
+    changes_come_in_order(&*registry).await;
+    mirrors_agree_however_far_behind(registry).await;
+}
+
+async fn starts_empty(registry: &dyn Registry) {
+    assert_eq!(registry.revision().await, Ok(Revision::default()));
+    assert_eq!(registry.changes(Revision::default()).await, Ok(Some(vec![])));
+    assert_eq!(registry.changes(Revision(7)).await, Ok(None));
+    assert_eq!(registry.scan(0).await, Ok(Default::default()));
+    assert_eq!(registry.read("name").await, Ok(None));
+}
+
+async fn documents_change_only_from_what_they_were(registry: &dyn Registry) {
+    let name = "a {name} 名";
+    let racers =
+        join_all(["a", "b", "c", "d"].map(|new| registry.replace(name, None, Some(new)))).await;
+    assert_eq!(racers.iter().filter(|won| **won == Ok(true)).count(), 1);
+    let first = registry.read(name).await.unwrap();
+    assert_eq!(registry.replace(name, Some("other"), None).await, Ok(false));
+    assert_eq!(registry.replace(name, first.as_deref(), Some("")).await, Ok(true));
+    assert_eq!(registry.replace(name, None, Some("x")).await, Ok(false), "empty is not absent");
+    assert_eq!(registry.replace(name, Some(""), None).await, Ok(true));
+    assert_eq!(registry.read(name).await, Ok(None));
+}
+
+async fn changes_come_in_order(registry: &dyn Registry) {
+    assign(registry, Some("first"), 0..1).await;
+    let since = registry.revision().await.unwrap();
+    let made = [assign(registry, Some("金牌"), 0..1).await, assign(registry, None, 0..1).await];
+    let (revisions, changes): (Vec<_>, Vec<_>) =
+        registry.changes(since).await.unwrap().unwrap().into_iter().unzip();
+    assert_eq!(changes, made);
+    assert_eq!(registry.revision().await, Ok(revisions[1]));
+    assert_eq!(registry.changes(revisions[1]).await, Ok(Some(vec![])));
+}
+
+async fn mirrors_agree_however_far_behind(registry: Arc<dyn Registry>) {
+    let [mut prompt, mut late, mut new] = [(); 3].map(|()| TierMirror::new(registry.clone()));
+    late.catch_up().await.unwrap();
+    let since = registry.revision().await.unwrap();
+    for (tier, keys) in [(Some("basic"), 0..12_000), (Some("vip"), 100..1100), (None, 0..200)] {
+        assign(&*registry, tier, keys).await;
+        prompt.catch_up().await.unwrap();
+    }
+    while registry.changes(since).await.unwrap().is_some() {
+        assign(&*registry, None, 0..1).await;
+    }
+    for mirror in [&mut prompt, &mut late, &mut new] {
+        mirror.catch_up().await.unwrap();
+        assert_eq!(counts(mirror), "basic 10900, vip 900");
+        let mut found = BTreeMap::new();
+        for number in [199, 200, 1100, 12_000] {
+            mirror
+                .assignments()
+                .tier_of(key(number), &mut |tier| drop(found.insert(number, tier.to_owned())));
+        }
+        assert_eq!(found, [(200, "vip".into()), (1100, "basic".into())].into());
+    }
+}
+
+fn key(number: u32) -> Client {
+    Secret([0; 16]).digest().part(&number.to_le_bytes()).finish()
+}
+
+async fn assign(
+    registry: &dyn Registry,
+    tier: Option<&str>,
+    keys: std::ops::Range<u32>,
+) -> Assignment {
+    let assignment = Assignment { tier: tier.map(str::to_owned), keys: keys.map(key).collect() };
+    registry.assign(&assignment).await.unwrap();
+    assignment
+}
+
+fn counts(mirror: &TierMirror) -> String {
+    let counts = mirror.assignments().counts().into_iter();
+    counts.map(|(tier, count)| format!("{tier} {count}")).collect::<Vec<_>>().join(", ")
+}
