@@ -14,4 +14,5 @@ pub mod nginx;
 pub mod ports;
 pub mod process;
 pub mod redis;
+pub mod traffic;
 pub mod wait;

@@ -78,6 +78,13 @@ impl RedisServer {
         wait::until("Redis has loaded", || !self.cli("PING").starts_with("LOADING"));
     }
 
+    /// Keeps it on one core, for a benchmark.
+    pub fn pin(&self, core: usize) {
+        let [core, id] = [core as u32, self.process().id()].map(|number| number.to_string());
+        let pinned = Command::new("taskset").args(["-a", "-p", "-c", &core, &id]).output();
+        assert!(pinned.expect("cannot run taskset").status.success());
+    }
+
     /// Freezes it. Its connections stay open, and it answers nothing.
     pub fn pause(&self) {
         self.process().signal(Signal::STOP);

@@ -312,7 +312,7 @@ fn token(node: &Node<'_>) -> Result<Option<Token>> {
 fn store_url(node: &Node<'_>) -> Result<String> {
     let url = node.text()?.trim();
     let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    match scheme.is_some_and(|s| ["redis", "valkey", "unix"].iter().any(|k| s.starts_with(k))) {
+    match scheme.is_some_and(|s| ["redis", "valkey"].iter().any(|k| s.starts_with(k))) {
         true => Ok(url.to_owned()),
         false => Err(node.fault("expected a URL such as redis://127.0.0.1:6379")),
     }

@@ -75,10 +75,11 @@ impl Dialer {
             return Err(Error::Unavailable(silent(address, self.patience)));
         };
         result.map_err(|error| {
+            let text = describe(address, &error);
             let is_locked_out = error.kind() == ErrorKind::AuthenticationFailed
-                || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
-            let kind = if is_locked_out { Error::Config } else { Error::Unavailable };
-            kind(describe(address, &error))
+                || ["NOAUTH", "WRONGPASS", "NOPERM"].iter().any(|code| text.contains(code))
+                || error.to_string().contains("switch database") && !text.contains("BUSY");
+            if is_locked_out { Error::Config(text) } else { Error::Unavailable(text) }
         })
     }
 }

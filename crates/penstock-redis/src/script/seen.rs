@@ -66,6 +66,9 @@ impl Reply {
 }
 
 fn decode(limit: &Limit, bytes: &[u8]) -> Option<State> {
+    if let Ok(short) = bytes.try_into() {
+        return decode_short(limit, short);
+    }
     Some(match limit.mechanism() {
         Mechanism::Bucket(_) => State::Bucket(decode_bucket(bytes)?),
         Mechanism::Fixed(_) => {
@@ -76,6 +79,20 @@ fn decode(limit: &Limit, bytes: &[u8]) -> Option<State> {
             State::Log(entries.map(|[leaves, permits]| (leaves, permits)).collect())
         }
         Mechanism::Concurrency(_) => numbers(bytes).map(|[held]| State::Held(held))?,
+    })
+}
+
+fn decode_short(limit: &Limit, bytes: [u8; 12]) -> Option<State> {
+    let ([time], [.., a, b, c, d]) = (numbers(&bytes)?, bytes);
+    let permits = u32::from_le_bytes([a, b, c, d]).into();
+    Some(match limit.mechanism() {
+        Mechanism::Bucket(_) => {
+            let [ticks, units] = [[a, b], [c, d]].map(|half| u16::from_le_bytes(half).into());
+            State::Bucket(Level { full_at: time, ticks, count: Count::whole(units) }.into())
+        }
+        Mechanism::Fixed(_) => State::Window(Window { ends: time, used: permits }),
+        Mechanism::Sliding(_) => State::Log([(time, permits)].into_iter().collect()),
+        Mechanism::Concurrency(_) => return None,
     })
 }
 

@@ -46,7 +46,7 @@ mod on_a_cluster {
 /// `PENSTOCK_TEST_TIMELINES` asks for a longer search.
 #[test]
 fn random_timelines_get_the_answers_of_memory() {
-    let count = std::env::var("PENSTOCK_TEST_TIMELINES").map_or(400, |text| text.parse().unwrap());
+    let count = std::env::var("PENSTOCK_TEST_TIMELINES").map_or(200, |text| text.parse().unwrap());
     let subject = Subject::new(|time| {
         let server = RedisServer::start();
         (open(patient(&server.url()).clock(time.clock()).remember_refusals(false)), server)

@@ -1,5 +1,15 @@
 //! The store against real servers, which each test starts for itself.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod access;
+mod cluster;
+mod commands;
 mod conformance;
+mod failover;
+mod failure;
+mod keys;
+mod leases;
+mod refusals;
+mod scopes;
+mod slots;
 mod support;

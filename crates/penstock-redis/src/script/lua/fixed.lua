@@ -7,11 +7,11 @@ local function fixed(most, cost, first_end, length)
 
   return function(state)
     local ends, used = 0, 0
-    if state then ends, used = unpack_state('<dd', state) end
+    if state then ends, used = unpack_state(#state == SHORT and '<dI4' or '<dd', state) end
     if calendar >= ends then ends, used = this_end, 0 end
     if used > most or cost == 0 then return state, used <= most end
-    used = used + cost
-    return state, true, pack('<dd', ends, used < CEILING and used or CEILING), ends - calendar + now
+    used = cost < CEILING - used and used + cost or CEILING
+    return state, true, pack(used < 2 ^ 32 and '<dI4' or '<dd', ends, used), ends - calendar + now
   end
 end
 
@@ -19,8 +19,9 @@ end
 local function fixed_refund(permits, mark)
   return function(state)
     if not state then return false, true end
-    local ends, used = unpack_state('<dd', state)
+    local ends, used = unpack_state(#state == SHORT and '<dI4' or '<dd', state)
     if mark and mark ~= ends then return false, true end
-    return false, true, pack('<dd', ends, math.max(used - permits, 0)), ends - calendar + now
+    used = math.max(used - permits, 0)
+    return false, true, pack(used < 2 ^ 32 and '<dI4' or '<dd', ends, used), ends - calendar + now
   end
 end

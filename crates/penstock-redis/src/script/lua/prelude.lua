@@ -10,6 +10,8 @@
 --
 -- Numbers are doubles, so all stay at or below CEILING, where they are exact.
 local CEILING = 2 ^ 53 - 1
+-- The usual states have a form of this many bytes, which with its header fills one allocation of 32.
+local SHORT = 12
 local call, pack, unpack_state, format = redis.call, struct.pack, struct.unpack, string.format
 
 local valid_from, valid_until, operations, steps, now, calendar = cmsgpack.unpack(ARGV[1])

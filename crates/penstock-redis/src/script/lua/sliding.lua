@@ -1,5 +1,10 @@
 -- The twin of algorithm/sliding.rs. A log is its total and then, oldest first, entries of 16 bytes:
--- when they leave, and how many permits.
+-- when they leave, and how many permits. The short form is one entry with no total.
+
+local function lengthen(log)
+  local leaves, permits = unpack_state('<dI4', log)
+  return pack('<ddd', permits, leaves, permits)
+end
 
 -- Grants while at most `most` permits are used.
 local function sliding(most, cost, period, slice)
@@ -8,14 +13,17 @@ local function sliding(most, cost, period, slice)
   return function(state)
     local used, oldest, size = 0, 9, state and #state or 0
     local newest, newest_permits
-    if size > 8 then
+    if size == SHORT then
+      newest, newest_permits = unpack_state('<dI4', state)
+      used, size = newest_permits, 24
+    elseif size > 8 then
       used, newest, newest_permits = unpack_state('<ddd', state)
-      while newest <= now and oldest < size do
-        used, oldest = used - newest_permits, oldest + 16
-        if oldest < size then newest, newest_permits = unpack_state('<dd', state, oldest) end
-      end
-      if oldest + 16 < size then newest, newest_permits = unpack_state('<dd', state, size - 15) end
     end
+    while oldest < size and newest <= now do
+      used, oldest = used - newest_permits, oldest + 16
+      if oldest < size then newest, newest_permits = unpack_state('<dd', state, oldest) end
+    end
+    if oldest + 16 < size then newest, newest_permits = unpack_state('<dd', state, size - 15) end
 
     -- In place of a long log, Rust sees a short one that gives the same answer.
     local seen = state
@@ -36,8 +44,9 @@ local function sliding(most, cost, period, slice)
     if oldest < size and leaves - newest <= into_slice then
       last, permits, kept = newest > leaves and newest or leaves, newest_permits + permits, size - 16
     end
-    if oldest > kept then return seen, true, pack('<ddd', total, last, permits), last end
-    return seen, true, pack('<dc0dd', total, state:sub(oldest, kept), last, permits), last
+    if oldest > kept and permits < 2 ^ 32 then return seen, true, pack('<dI4', last, permits), last end
+    local earlier = oldest > kept and '' or (#state == SHORT and lengthen(state) or state):sub(oldest, kept)
+    return seen, true, pack('<dc0dd', total, earlier, last, permits), last
   end
 end
 
@@ -46,6 +55,7 @@ end
 local function sliding_refund(permits, leaves)
   return function(state)
     if not state or leaves and leaves <= now then return false, true end
+    if #state == SHORT then state = lengthen(state) end
     local function newest() return #state > 8 and unpack_state('<d', state, #state - 15) or 0 end
     local function take(at, wanted)
       local total, its_leaves, held = unpack_state('<d', state), unpack_state('<dd', state, at)

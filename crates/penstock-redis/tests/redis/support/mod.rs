@@ -1,10 +1,14 @@
-#![allow(dead_code, unused_imports)]
+mod relay;
+
 use std::time::Duration;
 
 use penstock::ManualClock;
 pub(crate) use penstock_harness::conformance::{block_on, every_algorithm, granted};
+use penstock_harness::redis::RedisServer;
+pub(crate) use penstock_harness::traffic::Traffic;
 use penstock_harness::wait;
 use penstock_redis::{RedisStore, RedisStoreBuilder};
+pub(crate) use relay::Relay;
 
 /// Settings under which a slow machine cannot pass for a failed Redis.
 pub(crate) fn patient(url: &str) -> RedisStoreBuilder {
@@ -32,4 +36,13 @@ pub(crate) fn fleet<const N: usize>(settings: &RedisStoreBuilder) -> [RedisStore
     let all_known = || stores.iter().all(|store| store.member().nodes == N as u32);
     wait::until("the nodes know each other", all_known);
     stores
+}
+
+/// The keys that hold usage, under the default prefix.
+pub(crate) fn usage_keys(server: &RedisServer) -> Vec<String> {
+    server.cli("KEYS penstock:1:{???}*").lines().map(String::from).collect()
+}
+
+pub(crate) fn has_degraded(store: &RedisStore) -> bool {
+    store.health().degraded > 0
 }

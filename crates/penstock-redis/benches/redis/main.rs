@@ -1,0 +1,10 @@
+//! The Redis store: what a decision costs, and how soon the store recovers.
+#![allow(clippy::expect_used, clippy::unwrap_used)]
+
+mod faults;
+mod speed;
+
+fn main() {
+    faults::run();
+    speed::run();
+}

@@ -1,0 +1,128 @@
+use std::thread;
+
+use penstock::store::{Claim, Key, Request, Scope, Store};
+use penstock::{Decision, Limit};
+use penstock_harness::redis::{RedisCluster, RedisServer};
+use penstock_redis::RedisStore;
+
+use crate::support::*;
+
+#[test]
+fn a_clients_limits_share_a_slot_and_clients_spread_over_the_shards() {
+    let cluster = RedisCluster::start();
+    let store = open(patient(&cluster.servers[0].url()));
+    let limiter = store.limiter("r", ["10/min", "100/h"]).unwrap();
+    assert_eq!(
+        granted(&limiter, "a", 1) + granted(&store.limiter("s", "1/day").unwrap(), "a", 1),
+        2
+    );
+    let keys: Vec<_> = cluster.servers.iter().flat_map(usage_keys).collect();
+    let slot = |key: &String| cluster.servers[0].cli(&format!("CLUSTER KEYSLOT {key}"));
+    assert!(keys.len() == 3 && keys.iter().all(|key| slot(key) == slot(&keys[0])), "{keys:?}");
+
+    (0..600).for_each(|user| assert_eq!(granted(&limiter, &format!("{{same}}{user}"), 1), 1));
+    for server in &cluster.servers {
+        assert!(usage_keys(server).len() > 250);
+        assert_eq!(server.info("errorstat_MOVED"), "");
+    }
+}
+
+fn decide(store: &RedisStore, user: usize, each: &Limit, all: &Limit) -> [Decision; 2] {
+    let mut digest = store.secret().digest();
+    let everyone = Key { client: digest.finish(), scope: Scope::named("all") };
+    let user =
+        Key { client: digest.part(&user.to_le_bytes()).finish(), scope: Scope::named("each") };
+    let mut requests = [Request::new([Claim::new(everyone, all, 1), Claim::new(user, each, 1)])];
+    block_on(store.decide(&mut requests));
+    [requests[0].claims[1].decision, requests[0].claims[0].decision]
+}
+
+#[test]
+fn limits_that_span_slots_never_admit_too_much_and_give_back_what_a_refusal_took() {
+    let cluster = RedisCluster::start();
+    for (index, (each, all)) in every_algorithm(10).iter().zip(every_algorithm(100)).enumerate() {
+        let (each, all) = (&each.build().unwrap()[0], &all.build().unwrap()[0]);
+        let settings = patient(&cluster.url()).prefix(&index.to_string()).clock(noon().clock());
+        let nodes = fleet::<2>(&settings);
+        let granted: Vec<u64> = thread::scope(|scope| {
+            let user = |user: usize| {
+                let passes = |node: &RedisStore| {
+                    decide(node, user, each, all).iter().all(Decision::is_allowed)
+                };
+                (0..15).filter(|_| passes(&nodes[user % 2])).count() as u64
+            };
+            let users: Vec<_> = (0..20).map(|number| scope.spawn(move || user(number))).collect();
+            users.into_iter().map(|user| user.join().unwrap()).collect()
+        });
+        assert_eq!(granted.iter().sum::<u64>(), 100, "{all:?}");
+
+        for (user, granted) in granted.into_iter().enumerate() {
+            let limiter = nodes[user % 2].limiter("each", each.clone()).unwrap();
+            let fits = |cost| block_on(limiter.peek_n(user.to_le_bytes(), cost)).is_allowed();
+            assert!(!fits(11 - granted) && (granted == 10 || fits(10 - granted)), "{each:?}");
+        }
+    }
+}
+
+#[test]
+fn a_refusal_in_one_slot_frees_what_was_held_in_another() {
+    let cluster = RedisCluster::start();
+    let store = open(patient(&cluster.url()));
+    let (each, all) = (Limit::concurrency(1), Limit::concurrency(1));
+    assert!(decide(&store, 0, &each, &all).iter().all(Decision::is_allowed));
+    for _ in 0..3 {
+        let [own, everyones] = decide(&store, 1, &each, &all);
+        assert_eq!((own.is_allowed(), own.remaining(), everyones.is_allowed()), (true, 1, false));
+    }
+}
+
+fn id(server: &RedisServer) -> String {
+    server.cli("CLUSTER MYID")
+}
+
+#[test]
+fn a_slot_is_followed_through_each_stage_of_its_move() {
+    let cluster = RedisCluster::start();
+    let store = open(patient(&cluster.url()));
+    let limiter = store.limiter("r", "10/day").unwrap();
+    let mut left = 10;
+    let mut assert_counted = || {
+        left -= 1;
+        assert_eq!(block_on(limiter.check("a")).remaining(), left);
+    };
+    assert_counted();
+
+    let key = cluster.servers.iter().flat_map(usage_keys).next().unwrap();
+    let owner = cluster.owner_of(&key);
+    let (from, to) = (&cluster.servers[owner], &cluster.servers[(owner + 1) % 3]);
+    let slot = from.cli(&format!("CLUSTER KEYSLOT {key}"));
+    to.cli(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+    from.cli(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+    assert_counted();
+    assert_eq!(from.cli(&format!("MIGRATE 127.0.0.1 {} {key} 0 9000", to.address().port())), "OK");
+    assert_counted();
+    for server in [to, from] {
+        server.cli(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+    }
+    assert_counted();
+    assert_counted();
+    assert!(!has_degraded(&store));
+}
+
+#[test]
+fn resharding_under_load_loses_no_charge_and_repeats_none() {
+    let cluster = RedisCluster::start();
+    let store = open(patient(&cluster.url()));
+    let traffic = Traffic::start(&store);
+    let [from, to] = [&cluster.servers[0], &cluster.servers[1]];
+    let moved = from.cli(&format!(
+        "--cluster reshard {} --cluster-from {} --cluster-to {} --cluster-slots 2000 --cluster-yes",
+        from.address(),
+        id(from),
+        id(to),
+    ));
+    assert!(moved.contains("Moving slot 1999"));
+    traffic.until_exact();
+    let tally = traffic.stop();
+    assert_eq!((tally.charged, tally.degraded), (tally.exact, 0));
+}

@@ -1,0 +1,90 @@
+//! A replica takes over, under Sentinel and in a Cluster.
+
+use std::time::Duration;
+
+use penstock_harness::redis::{RedisCluster, RedisSentinel, RedisServer};
+use penstock_harness::wait;
+use penstock_redis::RedisStore;
+
+use crate::support::*;
+
+/// Uses 6 of 10 on many keys, and waits until the primary's replica knows.
+fn use_some(store: &RedisStore, primary: &RedisServer, replica: &RedisServer) {
+    let limiter = store.limiter("r", "10/day").unwrap();
+    (0..20).for_each(|key| assert_eq!(granted(&limiter, &key.to_string(), 6), 6));
+    let offset = |server: &RedisServer| server.info("master_repl_offset").parse::<u64>().unwrap();
+    let written = offset(primary);
+    wait::until("the replica has it all", || offset(replica) >= written);
+}
+
+fn assert_usage_was_kept(store: &RedisStore) {
+    let limiter = store.limiter("r", "10/day").unwrap();
+    (0..20).for_each(|key| assert_eq!(granted(&limiter, &key.to_string(), 6), 4));
+}
+
+#[test]
+fn sentinels_replace_a_dead_primary() {
+    let mut set = RedisSentinel::start();
+    let store = open(patient(&set.url()));
+    use_some(&store, &set.servers[0], &set.servers[1]);
+    let traffic = Traffic::start(&store);
+
+    set.sentinels[0].kill();
+    set.servers[0].kill();
+    traffic.until_degraded();
+    traffic.until_exact();
+    assert_usage_was_kept(&store);
+    let tally = traffic.stop();
+    assert!(tally.charged <= tally.exact + 8, "{tally:?}");
+}
+
+#[test]
+fn a_primary_that_was_replaced_is_left_though_it_still_answers() {
+    let set = RedisSentinel::start();
+    let store = open(patient(&set.url()));
+    use_some(&store, &set.servers[0], &set.servers[1]);
+    let traffic = Traffic::start(&store);
+
+    set.fail_over();
+    let probe = store.limiter("after", "1/day").unwrap();
+    let (known, mut key) = (usage_keys(&set.servers[1]).len(), 0_u32);
+    wait::until("charges reach the new primary", || {
+        key += 1;
+        _ = block_on(probe.check(key.to_string()));
+        usage_keys(&set.servers[1]).len() > known
+    });
+    traffic.until_exact();
+    assert_usage_was_kept(&store);
+}
+
+#[test]
+fn a_server_that_turns_replica_is_used_again_once_it_is_primary() {
+    let (server, other) = (RedisServer::start(), RedisServer::not_started(""));
+    let store = open(patient(&server.url()));
+    let traffic = Traffic::start(&store);
+    server.cli(&format!("REPLICAOF 127.0.0.1 {}", other.address().port()));
+    traffic.until_degraded();
+    server.cli("REPLICAOF NO ONE");
+    traffic.until_exact();
+    let tally = traffic.stop();
+    assert_eq!(tally.charged, tally.exact);
+}
+
+#[test]
+fn a_cluster_replaces_a_silent_shard_while_the_others_serve() {
+    let mut cluster = RedisCluster::start();
+    let shard = cluster.owner_of("penstock:1:{fleet:}secret");
+    let replica = cluster.add_replica(shard);
+    let store = open(RedisStore::builder(&cluster.url()).timeout(Duration::from_secs(1)));
+    use_some(&store, &cluster.servers[shard], &cluster.servers[replica]);
+    let traffic = Traffic::start(&store);
+
+    cluster.servers[shard].pause();
+    wait::until("the shard is missed", || store.health().problem.is_some());
+    let limiter = store.limiter("r", "10/day").unwrap();
+    assert!((0..20).any(|key| !block_on(limiter.peek(key.to_string())).is_degraded()));
+
+    wait::until("the replica takes over", || cluster.servers[replica].info("role") == "master");
+    traffic.until_exact();
+    assert_usage_was_kept(&store);
+}

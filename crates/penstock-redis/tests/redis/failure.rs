@@ -1,0 +1,198 @@
+//! One server that is paused, killed, emptied or full.
+
+use std::time::Duration;
+
+use penstock::Limit;
+use penstock::store::{Claim, Key, Request, Scope, Store};
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait;
+use penstock_redis::{OnFailure, RedisStore};
+
+use crate::support::*;
+
+const TIMEOUT: Duration = Duration::from_millis(500);
+
+#[test]
+fn a_pause_costs_one_time_out_and_charges_nothing_twice() {
+    let server = RedisServer::start();
+    let store = open(RedisStore::builder(&server.url()).timeout(TIMEOUT));
+    let traffic = Traffic::start(&store);
+    server.pause();
+    traffic.until_degraded();
+    assert!(store.health().problem.unwrap().contains("did not answer"));
+    server.resume();
+    traffic.until_exact();
+
+    let tally = traffic.stop();
+    assert!(tally.slowest < TIMEOUT * 10, "{tally:?}");
+    assert!((tally.exact..=tally.exact + 8).contains(&tally.charged), "{tally:?}");
+    assert_eq!(store.health().degraded, tally.degraded);
+}
+
+#[test]
+fn a_request_that_timed_out_is_not_charged_when_redis_wakes() {
+    let server = RedisServer::start();
+    let store = open(RedisStore::builder(&server.url()).timeout(TIMEOUT));
+    let limiter = store.limiter("r", "10/day").unwrap();
+    wait::until("the script is loaded", || !block_on(limiter.peek("a")).is_degraded());
+    server.pause();
+    assert!(block_on(limiter.check("a")).is_degraded());
+    server.resume();
+    wait_until_well(&store);
+    assert_eq!(usage_keys(&server), [""; 0]);
+}
+
+#[test]
+fn a_server_that_is_killed_and_restarted_is_used_again() {
+    let mut server = RedisServer::with_config("appendonly yes");
+    let store = open(patient(&server.url()));
+    let traffic = Traffic::start(&store);
+    for _ in 0..2 {
+        server.kill();
+        traffic.until_degraded();
+        server.restart();
+        traffic.until_exact();
+    }
+    let tally = traffic.stop();
+    assert!(tally.charged <= tally.exact + 2 * 8 && tally.charged > 0, "{tally:?}");
+}
+
+#[test]
+fn a_known_outage_costs_no_wait_and_is_answered_as_on_failure_says() {
+    let limit = Limit::concurrency(1);
+    for (on_failure, expected) in
+        [(OnFailure::Local, 1), (OnFailure::Allow, 3), (OnFailure::Refuse, 0)]
+    {
+        let server = RedisServer::start();
+        let store =
+            open(RedisStore::builder(&server.url()).timeout(TIMEOUT).on_failure(on_failure));
+        server.pause();
+        let key = Key { client: store.secret().digest().finish(), scope: Scope::named("r") };
+        let mut requests = vec![Request::new([Claim::new(key, &limit, 1)]); 3];
+        block_on(store.decide(&mut requests[..1]));
+        assert!(store.decide(&mut requests[1..]).now().is_ok());
+
+        let decisions = requests.iter().map(|request| request.claims[0].decision);
+        assert!(decisions.clone().all(|decision| decision.is_degraded()));
+        assert_eq!(decisions.filter(|decision| decision.is_allowed()).count(), expected);
+        let refuses = on_failure == OnFailure::Refuse;
+        assert!(requests.iter().all(|request| request.unavailable == refuses));
+    }
+}
+
+#[test]
+fn each_node_enforces_its_share_while_redis_is_away() {
+    let mut server = RedisServer::start();
+    let nodes = fleet::<3>(&patient(&server.url()).clock(noon().clock()));
+    server.kill();
+    for (index, limit) in every_algorithm(100).into_iter().enumerate() {
+        let mut shares = nodes.each_ref().map(|node| {
+            granted(&node.limiter(&index.to_string(), limit.clone()).unwrap(), "a", 100)
+        });
+        shares.sort_unstable();
+        assert_eq!(shares, [33, 33, 34]);
+    }
+}
+
+#[test]
+fn what_was_charged_in_an_outage_is_settled_where_it_was_charged() {
+    let mut server = RedisServer::not_started("");
+    let store = open(patient(&server.url()));
+    let limiter = store.limiter("r", (Limit::concurrency(1), "100/day")).unwrap();
+    let permit = block_on(limiter.reserve("a", 80)).unwrap();
+    assert!(permit.decision().is_degraded() && block_on(limiter.enter("a")).is_err());
+
+    server.restart();
+    wait_until_well(&store);
+    assert!(block_on(limiter.check_n("a", 100)).is_allowed());
+    block_on(permit.settle(10)).unwrap();
+    assert_eq!(granted(&limiter, "a", 1), 0);
+
+    server.kill();
+    assert!(block_on(limiter.reserve("a", 90)).is_ok());
+    assert_eq!(granted(&limiter, "a", 1), 0);
+}
+
+#[test]
+fn a_lost_script_is_loaded_again() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let limiter = store.limiter("r", "10/day").unwrap();
+    assert_eq!(granted(&limiter, "a", 4), 4);
+    server.cli("SCRIPT FLUSH");
+    assert_eq!(granted(&limiter, "a", 10), 6);
+    assert_eq!((store.health().failures, store.health().degraded), (0, 0));
+}
+
+#[test]
+fn a_lost_reply_is_charged_once() {
+    let server = RedisServer::start();
+    let relay = Relay::to(server.address());
+    let store = open(patient(&relay.url()));
+    let limiter = store.limiter("r", "10/day").unwrap();
+    assert_eq!(granted(&limiter, "a", 1), 1);
+
+    relay.lose_next_reply();
+    assert!(block_on(limiter.check("a")).is_degraded());
+    wait_until_well(&store);
+    assert_eq!(block_on(limiter.peek("a")).remaining(), 8);
+}
+
+#[test]
+fn a_full_redis_degrades_until_it_has_room() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let traffic = Traffic::start(&store);
+    server.cli("CONFIG SET maxmemory 1");
+    traffic.until_degraded();
+    wait::until("it is named", || store.health().problem.is_some_and(|it| it.contains("OOM")));
+    server.cli("CONFIG SET maxmemory 0");
+    traffic.until_exact();
+    wait_until_well(&store);
+
+    let tally = traffic.stop();
+    assert_eq!(tally.charged, tally.exact);
+}
+
+fn assert_one_count(nodes: &[&RedisStore]) {
+    let agree = || nodes.iter().all(|node| node.secret() == nodes[0].secret());
+    wait::until("the nodes have one secret", agree);
+    nodes.iter().for_each(|node| wait_until_well(node));
+    let each = nodes.iter().map(|node| granted(&node.limiter("r", "10/day").unwrap(), "a", 6));
+    assert_eq!(each.collect::<Vec<_>>(), [6, 4, 0]);
+}
+
+#[test]
+fn an_emptied_redis_gets_its_secret_back() {
+    let mut server = RedisServer::start();
+    let [first, second] = fleet(&patient(&server.url()));
+    let secret = first.secret();
+    server.restart();
+    wait::until("a node is back", || server.cli("EXISTS penstock:1:{fleet:}secret") == "1");
+    let third = open(patient(&server.url()));
+    assert_eq!(third.secret(), secret);
+    assert_one_count(&[&first, &second, &third]);
+}
+
+#[test]
+fn nodes_adopt_the_secret_of_a_newcomer_that_was_quicker() {
+    let server = RedisServer::start();
+    let [first, second] = fleet(&patient(&server.url()));
+    server.cli("FLUSHALL");
+    server.cli("SET penstock:1:{fleet:}secret sixteen-bytes-ok");
+    let third = open(patient(&server.url()));
+    assert_one_count(&[&first, &second, &third]);
+}
+
+#[test]
+fn nodes_that_start_before_redis_serve_and_then_join() {
+    let mut server = RedisServer::not_started("");
+    let [first, second] = [(); 2].map(|()| open(patient(&server.url())));
+    let limiter = first.limiter("r", "10/day").unwrap();
+    assert!(block_on(limiter.check("a")).is_degraded());
+    assert_eq!(granted(&limiter, "a", 20), 9);
+
+    server.restart();
+    let third = open(patient(&server.url()));
+    assert_one_count(&[&first, &second, &third]);
+}

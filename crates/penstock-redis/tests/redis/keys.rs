@@ -1,0 +1,140 @@
+//! What is in Redis, when it expires, and whose clock counts.
+
+use std::thread;
+use std::time::Duration;
+
+use penstock::store::{Claim, Key, Request, Scope, Store};
+use penstock::{Clock, IntoLimits, Limit};
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait;
+
+use crate::support::*;
+
+/// Redis's time, in milliseconds.
+fn now(server: &RedisServer) -> u128 {
+    let time: Vec<u128> = server.cli("TIME").lines().map(|line| line.parse().unwrap()).collect();
+    time[0] * 1000 + time[1] / 1000
+}
+
+#[test]
+fn a_key_expires_when_its_state_stops_mattering() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    for limit in every_algorithm(10) {
+        let limiter = store.limiter("r", limit).unwrap();
+        let before = now(&server);
+        let reset = block_on(limiter.check_n("a", 3)).reset().as_millis();
+        let left: u128 = server.cli(&format!("PTTL {}", usage_keys(&server)[0])).parse().unwrap();
+        let elapsed = now(&server) - before;
+        assert!((reset - elapsed - 1..=reset + 2).contains(&left), "{left} for {reset}");
+
+        block_on(limiter.reset("a")).unwrap();
+        assert_eq!(usage_keys(&server), [""; 0]);
+    }
+}
+
+#[test]
+fn warmth_is_kept_after_the_bucket_is_full() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let limit = Limit::of("1/s").burst(1000).warm_up(Duration::from_secs(3600));
+    let reset = block_on(store.limiter("r", limit).unwrap().check_n("a", 1000)).reset();
+    let left: u64 = server.cli(&format!("TTL {}", usage_keys(&server)[0])).parse().unwrap();
+    assert!((900..=1001).contains(&(left - reset.as_secs())), "{left} for {reset:?}");
+}
+
+#[test]
+fn nothing_is_left_but_the_secret_and_no_key_names_a_client() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()).prefix("shop:"));
+    let limits = vec![
+        Limit::of("1/s").build().unwrap(),
+        Limit::of("1/s").burst(1).build().unwrap(),
+        Limit::of("1/s").time_zone("UTC").build().unwrap(),
+        Limit::concurrency(1).into(),
+    ];
+    let permit = block_on(store.limiter("r", limits).unwrap().enter("sk-live-12345")).unwrap();
+    for key in server.cli("KEYS *").lines() {
+        assert!(
+            key.starts_with("shop:1:{") && key.len() <= 26 && !key.contains("sk-live"),
+            "{key}"
+        );
+    }
+    drop((permit, store));
+    wait::until("all else expires", || server.cli("KEYS *") == "shop:1:{fleet:}secret");
+}
+
+/// Later releases must read these bytes, or change the version in the key.
+#[test]
+fn the_stored_format_is_as_documented() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()).clock(noon().clock()));
+    let (noon, hour) = (1_799_064_000e6, 3600e6);
+    let doubles =
+        |numbers: &[f64]| numbers.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    for (limit, expected) in [
+        (Limit::of("5/h"), [doubles(&[noon + hour]), vec![2, 0, 0, 0]].concat()),
+        (Limit::of("5/h").time_zone("UTC"), [doubles(&[noon + hour]), vec![2, 0, 0, 0]].concat()),
+        (Limit::of("7/s").burst(5), [doubles(&[noon + 285_714.0]), vec![2, 0, 7, 0]].concat()),
+        (Limit::of("0.7/s").burst(5), [doubles(&[noon + 2_857_142.0, 6.0, 7.0]), vec![1]].concat()),
+    ] {
+        let limiter = store.limiter("r", limit).unwrap();
+        assert!(block_on(limiter.check_n("a", 2)).is_allowed());
+        let key = &usage_keys(&server)[0];
+        let stored =
+            block_on(store.redis().run(key, penstock_redis::redis::cmd("GETDEL").arg(key)));
+        assert_eq!(stored, Ok(expected));
+    }
+}
+
+#[test]
+fn a_node_whose_clock_is_wrong_changes_no_total() {
+    let server = RedisServer::start();
+    let mut ahead = Clock::system().now();
+    (ahead.steady, ahead.calendar) = (ahead.steady + 10_000_000, ahead.calendar + 10_000_000);
+    let nodes =
+        [Clock::system(), Clock::resume(ahead)].map(|it| open(patient(&server.url()).clock(it)));
+    for (index, limit) in [Limit::of("10/min"), Limit::of("10/h").burst(10)].iter().enumerate() {
+        let limiters =
+            nodes.each_ref().map(|it| it.limiter(&index.to_string(), limit.clone()).unwrap());
+        assert_eq!((0..40).map(|turn| granted(&limiters[turn % 2], "a", 1)).sum::<usize>(), 10);
+    }
+
+    let fixed = nodes[1].limiter("fixed", Limit::of("10/min").time_zone("UTC")).unwrap();
+    let (before, reset) = (now(&server), block_on(fixed.check("a")).reset().as_millis());
+    let lands_on_a_minute = (before..=now(&server) + 1).any(|at| (at + reset) % 60_000 == 0);
+    assert!(lands_on_a_minute);
+}
+
+#[test]
+fn a_retry_at_the_stated_time_passes_on_redis_own_clock() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let of = || Limit::of("1/30ms");
+    for (index, limit) in [of(), of().burst(1), of().time_zone("UTC")].into_iter().enumerate() {
+        let limiter = store.limiter(&index.to_string(), limit).unwrap();
+        for _ in 0..10 {
+            let refusal = std::iter::repeat_with(|| block_on(limiter.check("a")).retry_after());
+            thread::sleep(refusal.flatten().next().unwrap());
+            assert_eq!(granted(&limiter, "a", 1), 1);
+        }
+    }
+}
+
+#[test]
+fn concurrent_requests_share_calls_and_a_request_may_have_thousands_of_claims() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let limits = "2/day".into_limits().unwrap();
+    let claims = (0..9000_u32).map(|user| {
+        let client = store.secret().digest().part(&user.to_le_bytes()).finish();
+        Claim::new(Key { client, scope: Scope::named("r") }, &limits[0], 1)
+    });
+    let mut requests: Vec<_> = claims.clone().map(|claim| Request::new([claim])).collect();
+    requests.push(Request::new(claims));
+    block_on(store.decide(&mut requests));
+
+    assert!(requests[9000].claims.iter().all(|claim| claim.decision.remaining() == 0));
+    assert!(requests.iter().all(|request| request.decision().unwrap().1.is_allowed()));
+    assert!(store.health().calls < 3000 && !has_degraded(&store), "{:?}", store.health());
+}

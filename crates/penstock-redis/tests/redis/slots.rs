@@ -1,0 +1,55 @@
+//! Concurrency slots across nodes.
+
+use std::thread;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use penstock::Limit;
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait;
+
+use crate::support::*;
+
+const LIFETIME: Duration = Duration::from_secs(3);
+
+#[test]
+fn a_live_holder_keeps_its_slot_and_a_dead_ones_lapses() {
+    let server = RedisServer::start();
+    let [live, dead] = fleet(&patient(&server.url()).slot_lifetime(LIFETIME));
+    let [here, there] = [&live, &dead].map(|it| it.limiter("r", Limit::concurrency(2)).unwrap());
+    let _kept = block_on(here.enter("a")).unwrap();
+    let _lost = block_on(there.enter("a")).unwrap();
+    block_on(dead.leave());
+    assert!(block_on(here.enter("a")).is_err());
+
+    let free = || block_on(here.peek("a")).remaining();
+    wait::until("the slot lapses", || free() == 1);
+    thread::sleep(LIFETIME);
+    assert_eq!(free(), 1);
+}
+
+#[test]
+fn slots_are_put_back_into_a_redis_that_lost_them() {
+    let mut server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let limiter = store.limiter("r", Limit::concurrency(1)).unwrap();
+    let permit = block_on(limiter.enter("a")).unwrap();
+    server.restart();
+    wait::until("the slot is back", || usage_keys(&server).len() == 1);
+    wait_until_well(&store);
+    assert!(block_on(limiter.enter("a")).is_err());
+    drop(permit);
+    assert!(block_on(limiter.enter("a")).is_ok());
+}
+
+#[test]
+fn a_caller_who_stops_waiting_leaks_no_slot() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    let limiter = store.limiter("r", Limit::concurrency(1)).unwrap();
+    drop(block_on(limiter.enter("a")).unwrap());
+    server.pause();
+    assert!(limiter.enter("a").now_or_never().is_none());
+    server.resume();
+    assert!(block_on(limiter.enter("a")).is_ok());
+}
