@@ -9,6 +9,7 @@ mod connections;
 mod forward_auth;
 mod gateway;
 mod grpc;
+mod redis;
 mod replay;
 mod resp;
 mod serve;
