@@ -9,6 +9,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{Call, Failure};
 
@@ -35,14 +36,32 @@ pub(crate) async fn read_body(call: &mut Call) -> Result<Bytes, Failure> {
 pub(crate) async fn read_json<T: DeserializeOwned>(call: &mut Call) -> Result<T, Failure> {
     let body = read_body(call).await?;
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-    serde_json::from_slice(text).map_err(|error| {
-        // Tracking the path has a cost, so only a body known to be wrong pays it.
-        let again = &mut serde_json::Deserializer::from_slice(text);
-        match serde_path_to_error::deserialize::<_, T>(again) {
-            Err(with_path) => Failure::bad_request(with_path),
-            Ok(_) => Failure::bad_request(error),
+    serde_json::from_slice(text).or_else(|error| {
+        // Tracking the path has a cost, so only a body that has failed once pays it.
+        let mut value = serde_json::from_slice(text).map_err(Failure::bad_request)?;
+        let had_floats = make_whole(&mut value);
+        match serde_path_to_error::deserialize(value) {
+            Ok(read) if had_floats => Ok(read),
+            Ok(_) => Err(Failure::bad_request(error)),
+            Err(with_path) => Err(Failure::bad_request(with_path)),
         }
     })
+}
+
+/// Turns `12.0`, as a program that has only floats writes it, into `12`. Says whether it did.
+fn make_whole(value: &mut Value) -> bool {
+    /// Below this, a float holds every whole number exactly.
+    const EXACT: f64 = (1u64 << 53) as f64;
+    let any = |found: bool, inner: &mut Value| make_whole(inner) | found;
+    match value {
+        Value::Array(items) => items.iter_mut().fold(false, any),
+        Value::Object(fields) => fields.values_mut().fold(false, any),
+        _ => {
+            let is_whole =
+                |float: &f64| value.is_f64() && float.fract() == 0.0 && float.abs() < EXACT;
+            value.as_f64().filter(is_whole).map(|whole| *value = (whole as i64).into()).is_some()
+        }
+    }
 }
 
 async fn read_rest(first: Bytes, body: &mut Incoming, timeout: Duration) -> Result<Bytes, Failure> {

@@ -48,9 +48,14 @@ impl<S> Endpoint<S> {
         self
     }
 
-    /// It reads this header, if it is there.
-    pub(crate) fn reads(mut self, header: &'static str, meaning: &'static str) -> Self {
-        self.operation.headers.push((header, meaning));
+    /// It reads this header, if it is there. `pattern` is a regular expression for its value.
+    pub(crate) fn reads(
+        mut self,
+        header: &'static str,
+        pattern: &'static str,
+        meaning: &'static str,
+    ) -> Self {
+        self.operation.headers.push([header, pattern, meaning]);
         self
     }
 

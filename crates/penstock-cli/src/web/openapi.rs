@@ -34,8 +34,8 @@ pub(super) struct Operation {
     pub(super) id: &'static str,
     pub(super) summary: &'static str,
     pub(super) is_open: bool,
-    /// Optional request headers, each with its meaning.
-    pub(super) headers: Vec<(&'static str, &'static str)>,
+    /// Optional request headers, each as its name, pattern and meaning.
+    pub(super) headers: Vec<[&'static str; 3]>,
     pub(super) body: Option<SchemaOf>,
     pub(super) responses: Vec<(u16, Content, &'static str)>,
 }
@@ -124,8 +124,9 @@ impl Writer {
             let schema = json!({ "type": "string", "minLength": 1 });
             Some(json!({ "name": name, "in": "path", "required": true, "schema": schema }))
         });
-        let headers = operation.headers.iter().map(|(name, meaning)| {
-            json!({ "name": name, "in": "header", "description": meaning, "schema": { "type": "string" } })
+        let headers = operation.headers.iter().map(|[name, pattern, meaning]| {
+            let schema = json!({ "type": "string", "minLength": 1, "pattern": pattern });
+            json!({ "name": name, "in": "header", "description": meaning, "schema": schema })
         });
         described["parameters"] = parameters.chain(headers).collect();
 

@@ -36,6 +36,7 @@ fn endpoints() -> Endpoints<Api> {
         Endpoint::<Api>::get(path, |api, call| Box::pin(async { Ok(api.auth.answer(call)?.await) }))
             .reads(
                 "Penstock-Proxy",
+                "^[!-~]*$",
                 "`nginx` makes a refusal a 403, with its status and body in headers",
             )
             .answers_with(200, Content::Empty, "It may pass; the quota is in `RateLimit` headers")
@@ -81,9 +82,9 @@ fn endpoints() -> Endpoints<Api> {
                 "authorize",
                 "Forward authentication of the request in the headers; any method will do",
             )
-            .reads("X-Forwarded-Method", "The request's method")
-            .reads("X-Forwarded-Host", "Its host")
-            .reads("X-Forwarded-Uri", "Its path and query"),
+            .reads("X-Forwarded-Method", "^[A-Za-z-]+$", "The request's method")
+            .reads("X-Forwarded-Host", "^[!-~]*$", "Its host")
+            .reads("X-Forwarded-Uri", "^/[!-~]*$", "Its path and query"),
         authorizing("/v1/auth/{path}").about(
             "authorizePath",
             "Forward authentication as Envoy asks, with the request's own method and path",

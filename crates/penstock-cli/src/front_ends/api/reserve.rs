@@ -43,9 +43,11 @@ pub(super) async fn reserve(api: &Api, call: &mut Call) -> Result<Reply, Failure
 }
 
 fn ttl_ms(json: Option<&str>) -> Result<u64, Failure> {
-    match json.map_or(Ok(None), serde_json::from_str) {
+    match json.map_or(Ok(None), serde_json::from_str::<Option<f64>>) {
         Ok(None) => Ok(DEFAULT_TTL_MS),
-        Ok(Some(ttl @ 1..=MAX_TTL_MS)) => Ok(ttl),
+        Ok(Some(ttl)) if ttl.fract() == 0.0 && (1..=MAX_TTL_MS).contains(&(ttl as u64)) => {
+            Ok(ttl as u64)
+        }
         _ => Err(Failure::bad_request(format_args!(
             "`ttlMs` must be a whole number from 1 to {MAX_TTL_MS}"
         ))),
@@ -61,10 +63,16 @@ fn secret() -> Result<u128, Failure> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend(
+    "if" = { "required": ["cancel"], "properties": { "cancel": { "const": true } } },
+    "then" = { "properties": { "cost": { "type": "null" }, "status": { "type": "null" } } },
+))]
 pub(super) struct Settlement {
     /// The id from /v1/reserve.
+    #[schemars(pattern("^[0-9a-f]{1,16}-[0-9a-f]{1,32}$"))]
     reservation: String,
     /// The true cost. Without it the estimate stands.
+    #[schemars(range(max = u64::MAX))]
     cost: Option<u64>,
     /// How the work ended, for rules with `count_status`.
     #[schemars(range(min = 100, max = 599))]

@@ -47,3 +47,18 @@ fn the_schema_of_a_verdict_has_the_fields_that_are_written() {
     assert_eq!(written, fields(&schemas["Reserved"]["properties"]));
     assert_eq!(fields(&reserved["limits"][0]), fields(&schemas["AppliedLimit"]["properties"]));
 }
+
+#[test]
+fn an_integer_may_be_written_as_a_float_as_json_schema_allows() {
+    let server = Setup::new("rules: [{ name: tokens, limit: 100/min }]").start();
+    let mut api = server.connect("api");
+    let reserved =
+        api.post("/v1/reserve", r#"{"attributes": {}, "cost": 40, "ttlMs": 5e3}"#).json();
+    assert_eq!(reserved["ttlMs"], 5000);
+    let mut settle = |cost| {
+        api.post("/v1/settle", json!({ "reservation": reserved["reservation"], "cost": cost }))
+    };
+    assert!(settle(10.5).text().contains("cost: invalid type"));
+    assert_eq!(settle(10.0).status(), 200);
+    assert_eq!(api.post("/v1/check", json!({ "attributes": {} })).json()["remaining"], 89);
+}
