@@ -71,12 +71,24 @@ impl Database {
         &self,
         change: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
     ) -> Result<T, Error> {
+        self.write_if(|transaction| Ok((change(transaction)?, true)))
+    }
+
+    /// Does as [`Self::write`] if `change` says `true`, and otherwise leaves the disk alone.
+    pub fn write_if<T>(
+        &self,
+        change: impl FnOnce(&WriteTransaction) -> Result<(T, bool), redb::Error>,
+    ) -> Result<T, Error> {
         self.lock().run(|database| {
             let mut transaction = database.begin_write()?;
             // Otherwise damage to the last commit would pass for a crash in the middle of it.
             transaction.set_two_phase_commit(true);
-            let result = change(&transaction)?;
-            transaction.commit()?;
+            let (result, keep) = change(&transaction)?;
+            if keep {
+                transaction.commit()?
+            } else {
+                transaction.abort()?
+            }
             Ok(result)
         })
     }

@@ -38,6 +38,11 @@ impl EmbeddedStore {
         self.database.clone()
     }
 
+    /// The clock that it reads, which takes up where the last run's stopped.
+    pub fn clock(&self) -> &Clock {
+        self.memory.clock()
+    }
+
     /// What it holds in memory, and what it has had to give up.
     pub fn stats(&self) -> TableStats {
         self.memory.stats()

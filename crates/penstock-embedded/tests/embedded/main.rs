@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod bounds;
+mod conformance;
 mod faults;
 mod format;
 mod restart;
