@@ -1,3 +1,5 @@
+use std::sync::{Arc, Mutex, Weak};
+
 use super::{RedisServer, host_list};
 use crate::wait;
 
@@ -22,6 +24,16 @@ impl RedisCluster {
         assert!(output.contains("All 16384 slots covered"), "{output}");
         servers.iter().for_each(wait_until_serving);
         Self { servers }
+    }
+
+    /// The one Cluster of all the tests that are running, since starting one takes seconds, and a
+    /// prefix that no other test has.
+    pub fn shared() -> (Arc<Self>, String) {
+        static RUNNING: Mutex<(Weak<RedisCluster>, u32)> = Mutex::new((Weak::new(), 0));
+        let mut running = RUNNING.lock().unwrap();
+        let cluster = running.0.upgrade().unwrap_or_else(|| Arc::new(Self::start()));
+        *running = (Arc::downgrade(&cluster), running.1 + 1);
+        (cluster, running.1.to_string())
     }
 
     /// Gives the primary at this index a replica, and returns the replica's index.

@@ -87,6 +87,11 @@ impl RedisStore {
         self.0.shared.redis.clone()
     }
 
+    /// This node's clock; see [`RedisStoreBuilder::clock`].
+    pub fn clock(&self) -> &Clock {
+        &self.0.shared.clock
+    }
+
     /// This node's place in the fleet, as last heard.
     pub fn member(&self) -> Member {
         self.0.shared.fleet.member()
