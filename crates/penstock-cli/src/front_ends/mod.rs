@@ -6,6 +6,7 @@ mod forward_auth;
 mod gateway;
 mod grpc;
 mod resp;
+mod sales;
 
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use penstock::Clock;
 use penstock_policy::{Gate, Settings, Via};
+use penstock_sale::Sales;
 use penstock_tower::RateLimitLayer;
 
 use super::Backend;
@@ -18,18 +19,31 @@ pub(crate) struct App {
     /// Changes the gate's rules, and knows how each change went.
     pub(crate) rules: Arc<LiveRules>,
     pub(crate) tiers: Arc<LiveTiers>,
+    pub(crate) sales: Sales,
     pub(crate) backend: Backend,
     pub(crate) clock: Clock,
 }
 
 impl App {
-    pub(super) fn new(Rules { config, file }: Rules, backend: Backend, clock: Clock) -> Self {
+    pub(super) fn new(
+        Rules { config, file }: Rules,
+        backend: Backend,
+        clock: Clock,
+    ) -> anyhow::Result<Self> {
         let gate = Gate::new(config.policy, backend.store());
         let (settings, registry) = (config.settings, backend.registry());
         let rules =
             LiveRules::new(gate.clone(), settings.clone(), clock.clone(), registry.clone(), file);
         let tiers = Arc::new(LiveTiers::new(gate.clone(), registry));
-        Self { settings, gate, rules: Arc::new(rules), tiers, backend, clock }
+        Ok(Self {
+            settings,
+            gate,
+            rules: Arc::new(rules),
+            tiers,
+            sales: backend.sales()?,
+            backend,
+            clock,
+        })
     }
 
     /// The HTTP layer over the gate, for a front end that end users' requests come through.

@@ -37,7 +37,7 @@ impl Server {
             tracing::warn!("{warning}");
         }
         let backend = Backend::open(&rules.config.settings.store, &clock).await?;
-        let app = Arc::new(App::new(rules, backend, clock));
+        let app = Arc::new(App::new(rules, backend, clock)?);
         let mut housekeeping = JoinSet::new();
         live::follow(&app, &mut housekeeping).await?;
         let listeners = front_ends::listeners(&app, &mut housekeeping)?;

@@ -8,6 +8,7 @@ use penstock::store::{Registry, Store};
 use penstock_embedded::EmbeddedStore;
 use penstock_policy::{OnFailure, StoreSettings};
 use penstock_redis::RedisStore;
+use penstock_sale::Sales;
 
 /// The store as what it is, for those who need more of it than decisions.
 #[derive(Clone)]
@@ -36,6 +37,13 @@ impl Backend {
         match self {
             Self::Embedded(store) => Arc::new(store.database()),
             Self::Redis(store) => Arc::new(store.clone()),
+        }
+    }
+
+    pub(super) fn sales(&self) -> Result<Sales, penstock_sale::Error> {
+        match self {
+            Self::Embedded(store) => Sales::embedded(store),
+            Self::Redis(store) => Sales::on_redis(store),
         }
     }
 

@@ -12,6 +12,7 @@ mod grpc;
 mod redis;
 mod replay;
 mod resp;
+mod sales;
 mod serve;
 mod storage;
 mod support;

@@ -37,7 +37,8 @@ impl Language {
         Some((language, weight.ok()?))
     }
 
-    pub(super) fn choose<T>(self, english: T, chinese: T) -> T {
+    /// Whichever of the two is in this language.
+    pub fn choose<T>(self, english: T, chinese: T) -> T {
         match self {
             Self::English => english,
             Self::Chinese => chinese,

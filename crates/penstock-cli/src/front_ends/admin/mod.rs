@@ -13,6 +13,7 @@ use http::header::{CACHE_CONTROL, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use penstock::store::StoreError;
 
+use super::sales;
 use crate::live;
 use crate::server::{App, Listener};
 use crate::web::{Call, Endpoints, Failure, Port, Reply, Routes, Site};
@@ -24,7 +25,8 @@ const PORT: Port = Port {
 };
 
 fn endpoints() -> Endpoints<Admin> {
-    let groups = [rules::endpoints(), tiers::endpoints(), usage::endpoints()];
+    let groups =
+        [rules::endpoints(), tiers::endpoints(), usage::endpoints(), sales::admin_endpoints()];
     Endpoints::new(&PORT, groups.into_iter().flatten())
 }
 
@@ -42,6 +44,12 @@ struct Admin {
     app: Arc<App>,
     guard: Guard,
     endpoints: Arc<Endpoints<Self>>,
+}
+
+impl sales::Host for Admin {
+    fn app(&self) -> &App {
+        &self.app
+    }
 }
 
 impl Routes for Admin {

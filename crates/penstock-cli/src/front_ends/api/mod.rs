@@ -12,6 +12,7 @@ use http::Method;
 use tokio::task::JoinSet;
 
 use super::forward_auth::{self, ForwardAuth};
+use super::sales;
 use crate::server::{App, Listener};
 use crate::web::{
     ANY_OTHER_STATUS, Call, Content, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site,
@@ -90,7 +91,7 @@ fn endpoints() -> Endpoints<Api> {
             "Forward authentication as Envoy asks, with the request's own method and path",
         ),
     ];
-    Endpoints::new(&PORT, endpoints)
+    Endpoints::new(&PORT, endpoints.into_iter().chain(sales::api_endpoints()))
 }
 
 pub(super) fn listener(
@@ -117,6 +118,12 @@ struct Api {
     auth: ForwardAuth,
 }
 
+impl sales::Host for Api {
+    fn app(&self) -> &App {
+        &self.app
+    }
+}
+
 impl Routes for Api {
     // The future of this function is as large as its largest arm and is moved for every request,
     // so only the hottest handlers are called here, ahead of the table.
@@ -126,6 +133,7 @@ impl Routes for Api {
         match call.request.uri().path() {
             "/v1/check" if call.request.method() == Method::POST => check::one(gate, call).await,
             path if forward_auth::serves(path) => Ok(self.auth.answer(call)?.await),
+            _ if sales::is_purchase(&call.request) => Box::pin(sales::buy(&self.app, call)).await,
             _ => Box::pin(self.endpoints.answer(self, call)).await,
         }
     }
