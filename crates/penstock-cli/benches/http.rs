@@ -5,6 +5,7 @@ mod support;
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
 use penstock_harness::load::{self, Load, post, scatter};
@@ -85,9 +86,14 @@ fn queue(upstream: SocketAddr) {
     let (_server, address, _folder) =
         serve("gateway", &format!("upstream: http://{upstream}\nrules: [{rule}]"));
     let mut load = Load::connect(address, 501, load::http);
-    let report = load.run(501, |_, out| out.extend(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"));
-    report.all(200);
-    let late = report.elapsed.as_secs_f64() * 1e3 - 1000.0;
+    let mut lateness = || {
+        // Lets the bucket empty, so that the first request leaves at once.
+        std::thread::sleep(Duration::from_millis(10));
+        let report = load.run(501, |_, out| out.extend(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"));
+        report.all(200);
+        report.elapsed.as_secs_f64() * 1e3 - 1000.0
+    };
+    let [late] = interleave(3, [&mut lateness]);
     figure("gateway, lateness of the last of 500 queued", "ms", late, Some(10.0));
 }
 
@@ -102,6 +108,7 @@ fn check() {
     let mut one = Contender::warm(&server, address, REQUESTS, |n, out: &mut _| {
         post(out, "/v1/check", &ask(n));
     });
+    let (server, address, _folder) = penstock("api", "user", "");
     let mut batch = Contender::warm(&server, address, REQUESTS / 8, |n, out: &mut _| {
         let asks: Vec<_> = (n * BATCH..(n + 1) * BATCH).map(ask).collect();
         post(out, "/v1/check/batch", &format!("[{}]", asks.join(",")));

@@ -14,7 +14,7 @@ pub(crate) const KEYS: u64 = 100_000;
 pub(crate) const ROUNDS: usize = 25;
 pub(crate) const REQUESTS: u64 = 10_000;
 
-/// A server and the connections that load it.
+/// A server and the connections that load it. Two that take turns must not share a server.
 pub(crate) struct Contender<'a, W> {
     server: &'a Process,
     load: Load,
