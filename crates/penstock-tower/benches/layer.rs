@@ -24,8 +24,8 @@ use tower_governor::governor::GovernorConfigBuilder;
 
 const ROUNDS: usize = 15;
 const REQUESTS: u64 = 200_000;
-/// With a million a second, so that neither side ever refuses.
-const BURST: u32 = 1_000;
+/// More than any client sends. It refills at one a second, so keys stay in use and none is refused.
+const BURST: u32 = 5_000;
 
 fn main() {
     for clients in [1_000, 100_000] {
@@ -56,7 +56,7 @@ fn main() {
 }
 
 fn penstock() -> RateLimitLayer {
-    RateLimitLayer::new(Limit::of("1000000/s").burst(BURST.into()), Key::ip()).unwrap()
+    RateLimitLayer::new(Limit::of("1/s").burst(BURST.into()), Key::ip()).unwrap()
 }
 
 /// The two headers that tower_governor sends.
@@ -70,9 +70,7 @@ fn governor() -> GovernorLayer<
     Body,
 > {
     let mut config = GovernorConfigBuilder::default();
-    GovernorLayer::new(
-        config.per_nanosecond(1_000).burst_size(BURST).use_headers().finish().unwrap(),
-    )
+    GovernorLayer::new(config.per_second(1).burst_size(BURST).use_headers().finish().unwrap())
 }
 
 fn side_by_side(

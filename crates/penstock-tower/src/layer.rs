@@ -1,16 +1,16 @@
 //! The layer and its settings.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::request::Parts;
 use http::{HeaderName, Response};
 use ipnet::IpNet;
 use penstock::{IntoLimits, KeyedLimiter, LimitError};
 use tower_layer::Layer;
 
+use crate::RequestHead;
 use crate::judge::{Judge, LimitJudge, Ruling, WaitingRoom};
 use crate::reply::HeaderSet;
 use crate::request::peer;
@@ -29,7 +29,7 @@ pub struct RateLimitLayer(Arc<Setup>);
 
 #[derive(Clone)]
 pub(crate) struct Setup {
-    judge: Arc<dyn Judge>,
+    judge: Judge,
     proxies: Proxies,
     on_refusal: Arc<Responder>,
     pub(crate) name: Box<str>,
@@ -37,7 +37,7 @@ pub(crate) struct Setup {
     pub(crate) room: WaitingRoom,
 }
 
-type Responder = dyn Fn(&Refusal, &Parts) -> Response<Bytes> + Send + Sync;
+type Responder = dyn Fn(&Refusal, &RequestHead<'_>) -> Response<Bytes> + Send + Sync;
 
 impl RateLimitLayer {
     /// Gives each `key` these limits: text such as `"100/min"`, or whatever
@@ -50,14 +50,14 @@ impl RateLimitLayer {
     /// Counts in a limiter of yours. Keep a clone of it to change its limits while it is in use, or
     /// give it a manual clock in tests.
     pub fn from_limiter(limiter: KeyedLimiter, key: Key) -> Self {
-        Self::judged_by(LimitJudge { limiter, key })
+        Self::judged_by(Judge::Limit(LimitJudge { limiter, key }))
     }
 
     /// Asks a gate, whose store can be any and whose rules can be swapped while it is in use.
     /// Rules see `via` as the attribute of that name; in your own service it is `Via::Layer`.
     #[cfg(feature = "policy")]
     pub fn from_gate(gate: penstock_policy::Gate, via: penstock_policy::Via) -> Self {
-        Self::judged_by(crate::judge::RulesJudge { gate, via })
+        Self::judged_by(Judge::Rules(crate::judge::RulesJudge { gate, via }))
     }
 
     /// Limits by the rules file at `path`, counting in this process's memory. The file's
@@ -70,9 +70,9 @@ impl RateLimitLayer {
         crate::file::load(path.as_ref())
     }
 
-    fn judged_by(judge: impl Judge + 'static) -> Self {
+    fn judged_by(judge: Judge) -> Self {
         Self(Arc::new(Setup {
-            judge: Arc::new(judge),
+            judge,
             proxies: Proxies::default(),
             on_refusal: Arc::new(Refusal::to_response),
             name: "default".into(),
@@ -125,9 +125,10 @@ impl RateLimitLayer {
     /// ```
     pub fn on_refusal<B: Into<Bytes>>(
         self,
-        respond: impl Fn(&Refusal, &Parts) -> Response<B> + Send + Sync + 'static,
+        respond: impl Fn(&Refusal, &RequestHead<'_>) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
-        let respond = move |refusal: &Refusal, head: &Parts| respond(refusal, head).map(B::into);
+        let respond =
+            move |refusal: &Refusal, head: &RequestHead<'_>| respond(refusal, head).map(B::into);
         self.with(|setup| setup.on_refusal = Arc::new(respond))
     }
 
@@ -146,18 +147,19 @@ impl<S> Layer<S> for RateLimitLayer {
 }
 
 impl Setup {
-    #[inline]
-    pub(crate) fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>) -> Ruling {
+    #[inline(always)]
+    pub(crate) fn rule_on(&self, head: &RequestHead<'_>, peer: Option<&IpAddr>) -> Ruling {
         self.judge.rule_on(head, peer, self)
     }
 
     /// The client's address, unless the server has not said who its peer is.
-    pub(crate) fn client(&self, head: &Parts, peer: Option<SocketAddr>) -> Option<IpAddr> {
-        let peer = peer.or_else(|| peer::find(&head.extensions))?;
-        Some(self.proxies.client(peer.ip(), &head.headers))
+    #[inline(always)]
+    pub(crate) fn client(&self, head: &RequestHead<'_>, peer: Option<&IpAddr>) -> Option<IpAddr> {
+        let peer = peer.copied().or_else(|| peer::find(head.extensions))?;
+        Some(self.proxies.client(peer, head.headers))
     }
 
-    pub(crate) fn refuse(&self, refusal: Refusal, head: &Parts) -> Response<Bytes> {
+    pub(crate) fn refuse(&self, refusal: Refusal, head: &RequestHead<'_>) -> Response<Bytes> {
         let mut response = (self.on_refusal)(&refusal, head);
         refusal.write_headers(response.headers_mut());
         response

@@ -40,4 +40,5 @@ pub use judge::Key;
 pub use layer::RateLimitLayer;
 pub use pace::{Pace, PaceFuture, PaceLayer, Pacer};
 pub use reply::{Header, Language, Refusal, retry_after};
+pub use request::head::RequestHead;
 pub use service::{RateLimit, ResponseBody, ResponseFuture};

@@ -5,16 +5,16 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use http::HeaderName;
-use http::request::Parts;
 
 use super::Ruling;
 use super::limit::Case;
+use crate::RequestHead;
 
 /// Whom a limit in code counts a request against.
 ///
 /// A request that lacks its key is counted against its address, so leaving the key out is no escape.
 #[derive(Clone)]
-pub struct Key(Arc<Extractor>);
+pub struct Key(Option<Arc<Extractor>>);
 
 /// Asks the limiter itself, so that a key can be of any type and can borrow from the request.
 type Extractor = dyn Fn(&Case<'_>) -> Option<Ruling> + Send + Sync;
@@ -22,7 +22,7 @@ type Extractor = dyn Fn(&Case<'_>) -> Option<Ruling> + Send + Sync;
 impl Key {
     /// The client's address. An IPv6 client is its /64.
     pub fn ip() -> Self {
-        Self(Arc::new(|_| None))
+        Self(None)
     }
 
     /// One count for all requests.
@@ -32,10 +32,10 @@ impl Key {
 
     /// The text of a header. If it is repeated this is the first, as with [`http::HeaderMap::get`].
     pub fn header(name: HeaderName) -> Self {
-        Self(Arc::new(move |case| {
+        Self(Some(Arc::new(move |case| {
             let value = case.head.headers.get(&name).filter(|value| !value.is_empty())?;
             Some(case.charge(&String::from_utf8_lossy(value.as_bytes())))
-        }))
+        })))
     }
 
     /// Whatever `extract` finds in the request, such as the user that an earlier layer signed in.
@@ -46,13 +46,16 @@ impl Key {
     ///
     /// let key = penstock_tower::Key::from_fn(|request| request.extensions.get::<UserId>().copied());
     /// ```
-    pub fn from_fn<K: Hash>(extract: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(move |case| Some(case.charge(&extract(case.head)?))))
+    pub fn from_fn<K: Hash>(
+        extract: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Some(Arc::new(move |case| Some(case.charge(&extract(case.head)?)))))
     }
 
     /// Charges the request to its key, if it has one.
+    #[inline(always)]
     pub(super) fn charge(&self, case: &Case<'_>) -> Option<Ruling> {
-        (self.0)(case)
+        self.0.as_ref()?(case)
     }
 }
 

@@ -6,11 +6,10 @@ mod limit;
 mod rules;
 mod waiting_room;
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::pin::Pin;
 
 use http::StatusCode;
-use http::request::Parts;
 
 pub use self::key::Key;
 pub(crate) use self::limit::LimitJudge;
@@ -18,13 +17,33 @@ pub(crate) use self::limit::LimitJudge;
 pub(crate) use self::rules::RulesJudge;
 pub(crate) use self::waiting_room::WaitingRoom;
 use crate::Refusal;
+use crate::RequestHead;
 use crate::layer::Setup;
 use crate::reply::Quota;
 
 /// What decides: a limit in code, or a rules file.
-pub(crate) trait Judge: Send + Sync {
+#[derive(Clone)]
+pub(crate) enum Judge {
+    Limit(LimitJudge),
+    #[cfg(feature = "policy")]
+    Rules(RulesJudge),
+}
+
+impl Judge {
     /// `peer` is the address that the service was given, if it was given one.
-    fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>, setup: &Setup) -> Ruling;
+    #[inline(always)]
+    pub(crate) fn rule_on(
+        &self,
+        head: &RequestHead<'_>,
+        peer: Option<&IpAddr>,
+        setup: &Setup,
+    ) -> Ruling {
+        match self {
+            Self::Limit(judge) => judge.rule_on(head, peer, setup),
+            #[cfg(feature = "policy")]
+            Self::Rules(judge) => judge.rule_on(head, peer, setup),
+        }
+    }
 }
 
 pub(crate) enum Ruling {

@@ -1,24 +1,30 @@
 //! Rulings by a rules file.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use http::StatusCode;
-use http::request::Parts;
 use penstock_policy::{Applied, Ask, Gate, Verdict, Via};
 
-use super::{Hold, Judge, Pass, Ruling, WaitingRoom};
+use super::{Hold, Pass, Ruling, WaitingRoom};
+use crate::RequestHead;
 use crate::layer::Setup;
 use crate::reply::{HeaderSet, Named, Quota};
 use crate::request::attributes::HttpAttributes;
 use crate::{Language, Refusal};
 
+#[derive(Clone)]
 pub(crate) struct RulesJudge {
     pub(crate) gate: Gate,
     pub(crate) via: Via,
 }
 
-impl Judge for RulesJudge {
-    fn rule_on(&self, head: &Parts, peer: Option<SocketAddr>, setup: &Setup) -> Ruling {
+impl RulesJudge {
+    pub(super) fn rule_on(
+        &self,
+        head: &RequestHead<'_>,
+        peer: Option<&IpAddr>,
+        setup: &Setup,
+    ) -> Ruling {
         // The address stands in for any missing key, so no rules file is safe without it.
         let Some(client) = setup.client(head, peer) else {
             return Ruling::Refuse(Refusal::no_peer());
@@ -30,7 +36,7 @@ impl Judge for RulesJudge {
             Via::Auth => self.gate.check(&attributes, ask),
             _ => self.gate.admit(&attributes, ask),
         };
-        let language = || Language::preferred(&head.headers);
+        let language = || Language::preferred(head.headers);
         match pending.now() {
             Ok(verdict) => ruling(verdict, language, setup.headers, &setup.room),
             Err(pending) => {

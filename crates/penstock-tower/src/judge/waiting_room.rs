@@ -20,13 +20,14 @@ impl WaitingRoom {
 
     /// The longest wait to ask for. A full room asks for none, so that a request which cannot be
     /// held is refused by its limit, free of charge and with a true retry time.
+    #[inline]
     pub(super) fn max_wait(&self) -> Duration {
         let has_room = self.held.load(Ordering::Relaxed) < self.capacity;
         if has_room { Duration::MAX } else { Duration::ZERO }
     }
 
     /// Lets a request pass once `wait` is over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass_after(&self, wait: Duration, pass: Pass) -> Ruling {
         if wait.is_zero() { Ruling::Pass(pass) } else { self.hold(wait, pass) }
     }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderValue};
-use http::request::Parts;
 use http::{Method, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::RequestHead;
 
 const NOT_IN_MESSAGE: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -18,7 +19,7 @@ pub(super) enum Code {
 }
 
 /// The content type of a gRPC or gRPC-Web call.
-pub(super) fn content_type(head: &Parts) -> Option<&HeaderValue> {
+pub(super) fn content_type<'a>(head: &RequestHead<'a>) -> Option<&'a HeaderValue> {
     let is_grpc = |value: &&HeaderValue| value.as_bytes().starts_with(b"application/grpc");
     (head.method == Method::POST).then(|| head.headers.get(CONTENT_TYPE))?.filter(is_grpc)
 }

@@ -1,7 +1,9 @@
 //! What the client is told.
 
+mod fields;
 mod grpc;
 mod language;
+mod number;
 mod quota;
 mod refusal;
 
@@ -9,14 +11,15 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
+pub(crate) use self::fields::Named;
 pub use self::language::Language;
 pub use self::quota::Header;
-pub(crate) use self::quota::{HeaderSet, Named, Quota};
+pub(crate) use self::quota::{HeaderSet, Quota};
 pub use self::refusal::Refusal;
 
 /// A wait as the value of `Retry-After`: whole seconds, rounded up, and at least one.
 pub fn retry_after(wait: Duration) -> HeaderValue {
-    retry_seconds(wait).into()
+    number::number(retry_seconds(wait))
 }
 
 fn retry_seconds(wait: Duration) -> u64 {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use penstock::{Decision, Limit};
 use serde::Serialize;
 
 use super::{Language, Named, Quota, grpc, retry_after, retry_seconds};
+use crate::RequestHead;
 use crate::request::peer;
 
 /// A request that was turned away, as [`on_refusal`](crate::RateLimitLayer::on_refusal) sees it.
@@ -31,7 +31,7 @@ pub struct Refusal {
 enum Cause {
     Limit {
         rule: String,
-        limit: Limit,
+        limit: Box<Limit>,
         decision: Decision,
     },
     StoreAway,
@@ -66,7 +66,8 @@ impl Refusal {
         language: Language,
         quota: Quota,
     ) -> Box<Self> {
-        let cause = Cause::Limit { rule: name.to_owned(), limit: limit.clone(), decision };
+        let cause =
+            Cause::Limit { rule: name.to_owned(), limit: Box::new(limit.clone()), decision };
         Self::new(cause, language, Some(quota))
     }
 
@@ -162,7 +163,7 @@ impl Refusal {
     }
 
     /// The default response, in the protocol of the request.
-    pub(crate) fn to_response(&self, head: &Parts) -> Response<Bytes> {
+    pub(crate) fn to_response(&self, head: &RequestHead<'_>) -> Response<Bytes> {
         let Some(content_type) = grpc::content_type(head) else { return self.to_json_response() };
         let code = match self.cause {
             Cause::StoreAway => grpc::Code::Unavailable,
@@ -177,7 +178,7 @@ impl Refusal {
         if let Some(wait) = self.retry_after() {
             headers.entry(RETRY_AFTER).or_insert_with(|| retry_after(wait));
         }
-        if let Some(quota) = self.quota {
+        if let Some(mut quota) = self.quota {
             quota.write(headers);
         }
     }

@@ -4,18 +4,19 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use http::header::{COOKIE, HOST, HeaderValue};
-use http::request::Parts;
 use penstock_policy::{Attributes, Kind, Name, Values};
 use percent_encoding::percent_decode;
 
+use crate::RequestHead;
+
 pub(crate) struct HttpAttributes<'a> {
-    pub(crate) head: &'a Parts,
+    pub(crate) head: &'a RequestHead<'a>,
     pub(crate) client: IpAddr,
 }
 
 impl Attributes for HttpAttributes<'_> {
     fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
-        let Parts { method, uri, headers, .. } = self.head;
+        let RequestHead { method, uri, headers, .. } = *self.head;
         let lines = |name| headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
         let is_wanted = |field: &[u8]| field.eq_ignore_ascii_case(name.field().as_bytes());
         match name.kind() {

@@ -2,5 +2,6 @@
 
 #[cfg(feature = "policy")]
 pub(crate) mod attributes;
+pub(crate) mod head;
 pub(crate) mod peer;
 pub(crate) mod proxies;

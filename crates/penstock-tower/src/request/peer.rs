@@ -1,6 +1,6 @@
 //! The address at the other end of a request's connection.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::Extensions;
 
@@ -13,14 +13,15 @@ pub(crate) const HOW_TO_SUPPLY: &str = "The rate limiter cannot see the client's
     or put a `SocketAddr` in the request's extensions.";
 
 /// The peer's address, from wherever the server left it.
-pub(crate) fn find(extensions: &Extensions) -> Option<SocketAddr> {
+#[inline(always)]
+pub(crate) fn find(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0);
+        return Some(info.0.ip());
     }
     #[cfg(feature = "tonic")]
     if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
-        return info.remote_addr();
+        return info.remote_addr().map(|peer| peer.ip());
     }
-    extensions.get().copied()
+    extensions.get().map(SocketAddr::ip)
 }

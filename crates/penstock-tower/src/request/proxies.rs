@@ -23,15 +23,23 @@ impl Default for Proxies {
 }
 
 impl Proxies {
-    /// Walks back from the peer through the listed hops to the first one that is not trusted.
+    #[inline(always)]
+    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let peer = peer.to_canonical();
+        if self.trusts(peer) {
+            return self.client_behind(peer, headers);
+        }
+        if !self.warned.load(Ordering::Relaxed) && headers.contains_key(&self.header) {
+            self.warn_of_ignored_header(peer);
+        }
+        peer
+    }
+
+    /// Walks back from the proxy through the listed hops to the first one that is not trusted.
     ///
     /// Whatever is written to the left of that hop is the client's own invention.
-    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let mut client = peer.to_canonical();
-        if !self.trusts(client) {
-            self.warn_once_if_ignored(client, headers);
-            return client;
-        }
+    fn client_behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let mut client = proxy;
         let lines = headers.get_all(&self.header).into_iter().rev();
         for hop in lines.flat_map(|line| from_the_right(line.as_bytes(), b',')) {
             let node = if self.header == FORWARDED { forwarded_for(hop) } else { Some(hop) };
@@ -44,15 +52,14 @@ impl Proxies {
         client
     }
 
+    #[inline]
     fn trusts(&self, address: IpAddr) -> bool {
         self.trusted.iter().any(|network| network.contains(&address))
     }
 
-    fn warn_once_if_ignored(&self, peer: IpAddr, headers: &HeaderMap) {
-        if !self.warned.load(Ordering::Relaxed)
-            && headers.contains_key(&self.header)
-            && !self.warned.swap(true, Ordering::Relaxed)
-        {
+    #[cold]
+    fn warn_of_ignored_header(&self, peer: IpAddr) {
+        if !self.warned.swap(true, Ordering::Relaxed) {
             tracing::warn!(
                 "ignoring the {} header from {peer}, which is not in trusted_proxies. If that is \
                  your proxy, add it; until then all its clients count as one address",

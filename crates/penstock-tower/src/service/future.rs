@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::ResponseBody;
+use crate::RequestHead;
 use crate::judge::{Pass, Ruling};
 use crate::layer::Setup;
 
@@ -40,8 +40,7 @@ pin_project! {
 /// A request that is waiting for the store's answer, for its turn, or for the inner service.
 struct Waiter<S, B> {
     ruling: Ruling,
-    head: Parts,
-    body: B,
+    request: Request<B>,
     inner: S,
     setup: Arc<Setup>,
 }
@@ -60,31 +59,42 @@ impl<S: Service<Request<B>>, B> Waiter<S, B> {
 
 impl<S: Service<Request<B>> + Clone, B> ResponseFuture<S, B> {
     /// Carries out a ruling. `inner` must be ready if the request passes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         ruling: Ruling,
-        head: Parts,
-        body: B,
+        request: Request<B>,
         inner: &mut S,
         setup: &Arc<Setup>,
     ) -> Self {
         let state = match ruling {
-            Ruling::Pass(pass) => {
-                State::Called { response: inner.call(Request::from_parts(head, body)), pass }
-            }
-            Ruling::Refuse(refusal) => {
-                State::Refused { response: Some(Box::new(setup.refuse(*refusal, &head))) }
-            }
+            Ruling::Pass(pass) => State::Called { response: inner.call(request), pass },
+            Ruling::Refuse(refusal) => State::Refused {
+                response: Some(Box::new(setup.refuse(*refusal, &RequestHead::of(&request)))),
+            },
             // The waiter readies a clone when its turn comes, so it takes up none of the inner
             // service's capacity meanwhile.
             Ruling::Later(_) => {
                 let (inner, setup) = (inner.clone(), Arc::clone(setup));
-                State::Waiting {
-                    waiter: Some(Box::new(Waiter { ruling, head, body, inner, setup })),
-                }
+                State::Waiting { waiter: Some(Box::new(Waiter { ruling, request, inner, setup })) }
             }
         };
         Self { state }
+    }
+
+    /// Moves on from `Waiting`, once the wait is over.
+    #[inline(never)]
+    fn poll_waiter(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        if let Projection::Waiting { waiter: slot } = self.as_mut().project().state.project()
+            && let Some(mut waiter) = slot.take()
+        {
+            if waiter.poll_turn(cx)?.is_pending() {
+                *slot = Some(waiter);
+                return Poll::Pending;
+            }
+            let Waiter { ruling, request, mut inner, setup } = *waiter;
+            self.set(Self::new(ruling, request, &mut inner, &setup));
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -96,33 +106,31 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().project().state.project() {
-                Projection::Called { response, pass } => {
-                    let response = ready!(response.poll(cx));
-                    let mut hold = pass.hold.take();
-                    let mut response = response?;
-                    if let Some(hold) = &mut hold {
-                        hold.responded(response.status());
+        if matches!(self.state, State::Waiting { .. }) {
+            ready!(self.as_mut().poll_waiter(cx))?;
+        }
+        match self.project().state.project() {
+            Projection::Called { response, pass } => {
+                let mut response = match ready!(response.poll(cx)) {
+                    Ok(response) => response,
+                    Err(error) => {
+                        pass.hold = None;
+                        return Poll::Ready(Err(error));
                     }
-                    if let Some(quota) = pass.quota.take() {
-                        quota.write(response.headers_mut());
-                    }
-                    return Poll::Ready(Ok(response.map(|body| ResponseBody::passed(body, hold))));
+                };
+                if let Some(hold) = &mut pass.hold {
+                    hold.responded(response.status());
                 }
-                Projection::Waiting { waiter } => {
-                    if let Some(waiter) = waiter {
-                        ready!(waiter.poll_turn(cx))?;
-                    }
-                    let Some(waiter) = waiter.take() else { return Poll::Pending };
-                    let Waiter { ruling, head, body, mut inner, setup } = *waiter;
-                    self.set(Self::new(ruling, head, body, &mut inner, &setup));
+                if let Some(quota) = &mut pass.quota {
+                    quota.write(response.headers_mut());
                 }
-                Projection::Refused { response } => {
-                    let Some(response) = response.take() else { return Poll::Pending };
-                    return Poll::Ready(Ok(response.map(ResponseBody::refused)));
-                }
+                Poll::Ready(Ok(response.map(|body| ResponseBody::passed(body, pass.hold.take()))))
             }
+            Projection::Refused { response } => match response.take() {
+                Some(response) => Poll::Ready(Ok(response.map(ResponseBody::refused))),
+                None => Poll::Pending,
+            },
+            Projection::Waiting { .. } => Poll::Pending,
         }
     }
 }

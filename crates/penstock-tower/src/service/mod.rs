@@ -3,7 +3,7 @@
 mod body;
 mod future;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -12,6 +12,7 @@ use tower_service::Service;
 
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;
+use crate::RequestHead;
 use crate::layer::Setup;
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer). Clones share their counts.
@@ -21,7 +22,7 @@ use crate::layer::Setup;
 pub struct RateLimit<S> {
     inner: S,
     setup: Arc<Setup>,
-    peer: Option<SocketAddr>,
+    peer: Option<IpAddr>,
 }
 
 impl<S> RateLimit<S> {
@@ -33,7 +34,7 @@ impl<S> RateLimit<S> {
     /// connection, as is usual with hyper.
     #[must_use]
     pub fn with_peer(self, peer: SocketAddr) -> Self {
-        Self { peer: Some(peer), ..self }
+        Self { peer: Some(peer.ip()), ..self }
     }
 }
 
@@ -51,9 +52,8 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let ruling = self.setup.rule_on(&head, self.peer);
-        ResponseFuture::new(ruling, head, body, &mut self.inner, &self.setup)
+        let ruling = self.setup.rule_on(&RequestHead::of(&request), self.peer.as_ref());
+        ResponseFuture::new(ruling, request, &mut self.inner, &self.setup)
     }
 }
 

@@ -1,0 +1,25 @@
+//! A request, without its body.
+
+use http::{Extensions, HeaderMap, Method, Request, Uri};
+
+/// What a key extractor and a custom refusal can see of a request.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RequestHead<'a> {
+    /// Its method.
+    pub method: &'a Method,
+    /// Its target.
+    pub uri: &'a Uri,
+    /// Its headers.
+    pub headers: &'a HeaderMap,
+    /// What the server and earlier layers have attached to it.
+    pub extensions: &'a Extensions,
+}
+
+impl<'a> RequestHead<'a> {
+    #[inline]
+    pub(crate) fn of<B>(request: &'a Request<B>) -> Self {
+        let (method, uri) = (request.method(), request.uri());
+        Self { method, uri, headers: request.headers(), extensions: request.extensions() }
+    }
+}
