@@ -44,7 +44,7 @@ const KINDS: [&str; 8] = [
     "{ ip: '2001:db8:#::/48' }",
 ];
 
-type Request = [(&'static str, String); 6];
+type Request = [(&'static str, &'static str); 6];
 
 fn key(number: usize) -> String {
     format!("sk-{:016x}", (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15))
@@ -68,15 +68,16 @@ fn gate(file: &str) -> Gate {
     Gate::new(policy, Arc::new(MemoryStore::new(Clock::system(), 1 << 30)))
 }
 
+/// What is the same in all is shared, since a request that was just read is in the cache.
 fn requests(api: &str) -> Vec<Request> {
     let request = |client| {
         [
-            ("header.x-api-key", key(client)),
-            ("path", format!("/api/{api}/{client}")),
-            ("method", "GET".to_owned()),
-            ("host", "api.example.com".to_owned()),
-            ("header.user-agent", "python-requests/2.32".to_owned()),
-            ("ip", format!("198.51.100.{}", client % 256)),
+            ("header.x-api-key", &*key(client).leak()),
+            ("path", format!("/api/{api}/{client}").leak()),
+            ("method", "GET"),
+            ("host", "api.example.com"),
+            ("header.user-agent", "python-requests/2.32"),
+            ("ip", format!("198.51.100.{}", client % 256).leak()),
         ]
     };
     (0..CLIENTS).map(request).collect()
