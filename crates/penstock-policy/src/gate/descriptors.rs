@@ -49,8 +49,6 @@ pub struct DescriptorStatus<'a> {
     pub governing: Option<Applied<'a>>,
 }
 
-type Claims<'a> = SmallVec<[Claim<'a>; 4]>;
-
 impl Gate {
     /// Decides the descriptors of one request, with no waiting in queues, and hands over their
     /// statuses in order. A limit that several reach with one key is charged once, at their
@@ -79,7 +77,7 @@ impl Gate {
 
         let mut whole = Round::new(ask, Purpose::Check);
         whole.plan.denial = wanting().find_map(|side| side.round.plan.denial);
-        let mut own = Claims::new();
+        let mut own = Vec::new();
         if whole.plan.denial.is_none() {
             for side in wanting() {
                 join(&policy, &mut whole.plan, &side.round.plan);
@@ -99,8 +97,7 @@ impl Gate {
 
         let asked = requests.len();
         if wanting().count() < sides.len() {
-            let reading = Box::pin(self.record_facts(&sides)).await;
-            requests.extend((!reading.claims.is_empty()).then_some(reading));
+            Box::pin(self.record_facts(&sides, &mut requests)).await;
         }
         if !requests.is_empty() && !store.decide_now(&mut requests) {
             store.decide(&mut requests).await;
@@ -114,9 +111,9 @@ impl Gate {
         self.finish_whole(&policy, &whole, asked, has_own);
     }
 
-    /// Applies what was spent and returned, and gives the request that reads what is left then.
-    async fn record_facts<'a, A>(&self, sides: &[Side<'a, A>]) -> Request<'a> {
-        let (mut spent, mut returned) = (Claims::new(), Claims::new());
+    /// Applies what was spent and returned, and adds a request that reads what is left then.
+    async fn record_facts<'a, A>(&self, sides: &[Side<'a, A>], requests: &mut Vec<Request<'a>>) {
+        let (mut spent, mut returned) = (Vec::new(), Vec::new());
         for side in sides {
             let claims = match side.descriptor.hits {
                 Hits::Wanted(_) => continue,
@@ -131,11 +128,13 @@ impl Gate {
         // A store that is away shows in the reading that follows.
         let _ = self.store().adjust(&adjustments).await;
 
-        let mut reading = Request { mode: Mode::Peek, ..Request::default() };
+        let mut looks = Vec::new();
         for claim in spent.into_iter().chain(returned) {
-            merge(&mut reading.claims, Claim { cost: 0, ..claim });
+            merge(&mut looks, Claim { cost: 0, ..claim });
         }
-        reading
+        if !looks.is_empty() {
+            requests.push(Request { mode: Mode::Peek, ..Request::new(looks) });
+        }
     }
 
     /// Does for the rules what follows any check. They know nothing of the caller's own limits.
@@ -239,7 +238,7 @@ fn join(policy: &Policy, whole: &mut Plan, part: &Plan) {
 }
 
 /// Adds a claim, or raises its twin to the higher cost and the tighter limit.
-fn merge<'a>(claims: &mut Claims<'a>, claim: Claim<'a>) {
+fn merge<'a>(claims: &mut Vec<Claim<'a>>, claim: Claim<'a>) {
     let Some(twin) = claims.iter_mut().find(|other| is_twin(other, &claim)) else {
         return claims.push(claim);
     };

@@ -21,7 +21,6 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use h2::RecvStream;
-use h2::server::SendResponse;
 use http::Request;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -94,7 +93,8 @@ impl Connection<'_> {
             }
             while let Poll::Ready(accepted) = http2.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
-                calls.push(self.answer(request, respond));
+                let method = self.method(&request);
+                calls.push(self.answer(method, Call::new(request.into_body(), respond, *patience)));
             }
             // A reply wakes this task again, and all of them are written then.
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
@@ -103,15 +103,12 @@ impl Connection<'_> {
         .await;
     }
 
-    async fn answer(&self, request: Request<RecvStream>, respond: SendResponse<bytes::Bytes>) {
-        let (method, mut call) = {
-            let (head, body) = request.into_parts();
-            (self.method(&head), Call::new(body, respond, self.client.timeout))
-        };
-        let drain = &self.client.drain;
+    // Hundreds of these wait at once, so each method's own state is boxed to keep them small.
+    async fn answer(&self, method: Result<Method, Status>, mut call: Call) {
+        let (gate, drain) = (&self.app.gate, &self.client.drain);
         let outcome = match method {
             Ok(Method::ShouldRateLimit) => {
-                envoy::should_rate_limit(&self.app.gate, &mut call).await
+                Box::pin(envoy::should_rate_limit(gate, &mut call)).await
             }
             Ok(Method::CheckHealth) => Box::pin(health::check(&mut call, drain)).await,
             Ok(Method::WatchHealth) => Box::pin(health::watch(&mut call, drain)).await,
@@ -122,11 +119,11 @@ impl Connection<'_> {
     }
 
     /// The method that a request calls, if it may. Like `/healthz`, health needs no token.
-    fn method(&self, head: &http::request::Parts) -> Result<Method, Status> {
+    fn method(&self, request: &Request<RecvStream>) -> Result<Method, Status> {
         let token = self.app.settings.api_token.as_ref();
-        let has_token = web::authorize(token, &head.headers).is_ok();
+        let has_token = web::authorize(token, request.headers()).is_ok();
         self.is_trusted.update(|was| was || has_token);
-        match head.uri.path() {
+        match request.uri().path() {
             "/grpc.health.v1.Health/Check" => Ok(Method::CheckHealth),
             "/grpc.health.v1.Health/Watch" => Ok(Method::WatchHealth),
             _ if !has_token => Err(Status::new(
