@@ -1,11 +1,13 @@
 //! Real processes under a crowd, some of them killed in the middle of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use penstock_harness::http::Wire;
 use penstock_harness::load::{self, Load, post};
+use penstock_harness::process::Process;
 use penstock_harness::redis::RedisServer;
 use penstock_harness::wait;
 use serde_json::{Value, json};
@@ -148,7 +150,10 @@ fn every_win_outlives_twenty_kills(nodes: &[Setup]) {
         *states.entry(text(&order, "state")).or_default() += 1;
     }
     let [_, held, confirmed] = counts(&mut api, "s");
-    assert_eq!([held, confirmed], [states["held"], states["confirmed"]]);
+    assert_eq!(
+        [held, confirmed],
+        ["held", "confirmed"].map(|state| *states.entry(state.into()).or_default())
+    );
 
     // What dead workers had claimed goes to this one.
     put(&nodes[0], "s", json!({ "stock": held + confirmed }));
@@ -164,4 +169,31 @@ fn kills_of_an_embedded_node() {
 fn kills_of_nodes_on_redis() {
     let redis = RedisServer::start();
     every_win_outlives_twenty_kills(&[(); 3].map(|()| on_redis(&redis, NO_RULES)));
+}
+
+/// Each worker is killed once it has confirmed some of its claim, and most of it is still to do.
+#[test]
+fn kills_of_workers() {
+    let worker = r#"while true; do
+        for id in $(curl -s "$0/claim" -d '{"count": 20, "claimMs": 200}' | grep -oE '[0-9a-f]{32}'); do
+            curl -s -X POST "$0/$id/confirm"
+        done
+    done"#;
+    let redis = RedisServer::start();
+    for node in [Setup::new(NO_RULES), on_redis(&redis, NO_RULES)] {
+        let _process = node.spawn();
+        let mut api = node.connect("api");
+        put(&node, "s", json!({ "stock": 300 }));
+        (0..300).for_each(|buyer| _ = buy(&mut api, "s", &buyer.to_string(), "r"));
+        let orders = format!("http://{}/v1/sales/s/orders", node.address("api"));
+        for _ in 0..10 {
+            let [_, held, before] = counts(&mut api, "s");
+            let _killed = Process::spawn(
+                Command::new("sh").args(["-c", worker, &orders]).env("no_proxy", "*"),
+            );
+            wait::until("it confirms", || held == 0 || counts(&mut api, "s")[2] > before);
+        }
+        work_through(&mut api);
+        assert_eq!(counts(&mut api, "s"), [0, 0, 300]);
+    }
 }
