@@ -163,8 +163,12 @@ pub(crate) fn run() {
             many_keys(name, &Contender::store(limit, Way::Check), has_goals);
         }
     }
-    if wanted("concurrency") {
-        many_keys("concurrency", &Contender::store(Limit::concurrency(1000), Way::Enter), false);
+    if wanted("slot and release") {
+        many_keys(
+            "slot and release",
+            &Contender::store(Limit::concurrency(1000), Way::Enter),
+            false,
+        );
     }
 
     let leased = |limiter: StoreLimiter| Way::Check(limiter.sharing(Sharing::Leased));

@@ -105,10 +105,7 @@ impl Redis {
     ) -> Result<(Value, bool), Error> {
         let (router, slot) = (self.router.clone(), slot_of(key.as_bytes()));
         if !router.is_ready(slot) {
-            let joining = || "this node has yet to join the fleet".into();
-            return Err(Error::Unavailable(
-                router.problem().map_or_else(joining, |it| it.to_string()),
-            ));
+            return Err(router.why_not_ready());
         }
         let marker = replicate.then(|| format!("{key}:wait"));
         let deadline = Instant::now() + router.timeout;

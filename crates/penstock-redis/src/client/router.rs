@@ -18,7 +18,7 @@ use super::dialer::{describe, silent};
 use super::discovery::Layout;
 use super::node::{Links, Node, Status, unavailable};
 use super::url::Address;
-use super::{Dialer, Script};
+use super::{Dialer, SLOTS, Script};
 use crate::Error;
 
 /// How long to wait before asking again for keys that are being moved between shards.
@@ -111,6 +111,9 @@ impl Router {
         if map.owners.is_empty() {
             return Some(self.lost.lock().clone());
         }
+        if map.owners.iter().map(|(slots, _)| slots.len()).sum::<usize>() < SLOTS.into() {
+            return Some(Error::Unavailable("some slots of the Cluster have no server".into()));
+        }
         map.owners.iter().find_map(|(_, node)| match &*node.status.borrow() {
             Status::Down(error) => Some(error.clone()),
             _ => None,
@@ -142,7 +145,7 @@ impl Router {
 
     async fn follow(&self, call: Call<'_>, began: Instant) -> Result<(Value, Arc<Links>), Error> {
         let owner = self.map.load().owner(call.slot).cloned();
-        let mut node = owner.ok_or_else(|| self.no_owner(call.slot))?;
+        let mut node = owner.ok_or_else(|| self.why_not_ready())?;
         let (mut preface, mut redirections) = (Preface::default(), 0);
         loop {
             let too_late = || silent(&node.address, self.timeout);
@@ -160,6 +163,9 @@ impl Router {
                     return Err(error);
                 }
             };
+            if matches!(error.code(), Some("MOVED" | "CLUSTERDOWN")) {
+                self.dialer.map_is_stale.notify_one();
+            }
             match error.code() {
                 Some("NOSCRIPT") if call.script.is_some() && preface.load.is_none() => {
                     preface.load = call.script;
@@ -172,9 +178,6 @@ impl Router {
                         }
                         sleep(MIGRATION_PAUSE).await;
                     }
-                    if code == "MOVED" {
-                        self.dialer.map_is_stale.notify_one();
-                    }
                     if let Some(address) = redirection(&node.address, &error) {
                         preface = Preface { load: None, asking: code == "ASK" };
                         node = self.node(&mut self.nodes.lock(), address);
@@ -185,13 +188,9 @@ impl Router {
         }
     }
 
-    fn no_owner(&self, slot: u16) -> Error {
-        self.dialer.map_is_stale.notify_one();
-        if self.is_cluster() {
-            Error::Unavailable(format!("no server of the Cluster owns slot {slot}"))
-        } else {
-            unavailable(&self.lost.lock())
-        }
+    pub(super) fn why_not_ready(&self) -> Error {
+        let joining = || Error::Unavailable("this node has yet to join the fleet".into());
+        self.problem().as_ref().map_or_else(joining, unavailable)
     }
 
     fn node(&self, nodes: &mut HashMap<Address, Arc<Node>>, address: Address) -> Arc<Node> {

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock::Clock;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use crate::client::{Call, closed};
 use crate::script::{self, Place, Reply, SCRIPT, Seen, Setting, Step};
-use crate::{Error, Redis, RedisStoreBuilder};
+use crate::{Error, Redis};
 
 /// The most requests in a call. More would save little, and keep Redis's other clients waiting.
 const FULL: usize = 64;
@@ -65,14 +65,13 @@ impl Ticket {
 }
 
 impl Batcher {
-    pub(super) fn new(redis: Redis, settings: &RedisStoreBuilder) -> Self {
-        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    pub(super) fn new(redis: Redis, clock: &Clock, slot_lifetime: Duration) -> Self {
         Self {
             redis,
             lanes: Mutex::default(),
-            slot_lifetime: settings.slot_lifetime.as_micros() as u64,
-            manual_clock: settings.clock.clone().filter(Clock::is_manual),
-            origin: (Instant::now(), unix.as_micros() as i64),
+            slot_lifetime: slot_lifetime.as_micros() as u64,
+            manual_clock: clock.is_manual().then(|| clock.clone()),
+            origin: (Instant::now(), clock.now().calendar as i64),
         }
     }
 

@@ -123,7 +123,7 @@ impl RedisStore {
         };
         let clock = settings.clock.clone().unwrap_or_default();
         let shared = Arc::new(Shared {
-            batcher: Arc::new(Batcher::new(redis.clone(), &settings)),
+            batcher: Arc::new(Batcher::new(redis.clone(), &clock, settings.slot_lifetime)),
             fleet: Fleet::new(),
             local: Local::new(clock.clone(), settings.max_memory),
             refusals: settings.remember_refusals.then(Refusals::new),

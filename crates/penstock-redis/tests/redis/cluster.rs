@@ -76,6 +76,17 @@ fn a_refusal_in_one_slot_frees_what_was_held_in_another() {
     }
 }
 
+#[test]
+fn slots_that_had_no_server_at_the_start_are_used_once_they_have() {
+    let server = RedisServer::with_config("cluster-enabled yes\ncluster-require-full-coverage no");
+    server.cli("CLUSTER ADDSLOTS 0");
+    let store = open(patient(&server.url()));
+    assert!(store.health().problem.unwrap().contains("have no server"));
+    let rest: Vec<_> = (1..16_384).map(|slot| slot.to_string()).collect();
+    assert_eq!(server.cli(&format!("CLUSTER ADDSLOTS {}", rest.join(" "))), "OK");
+    wait_until_well(&store);
+}
+
 fn id(server: &RedisServer) -> String {
     server.cli("CLUSTER MYID")
 }
@@ -106,7 +117,7 @@ fn a_slot_is_followed_through_each_stage_of_its_move() {
     }
     assert_counted();
     assert_counted();
-    assert!(!has_degraded(&store));
+    assert_eq!(store.health().degraded, 0);
 }
 
 #[test]

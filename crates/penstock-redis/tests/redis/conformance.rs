@@ -1,5 +1,5 @@
 use penstock_harness::conformance::{Subject, timelines};
-use penstock_harness::redis::RedisServer;
+use penstock_harness::redis::{RedisCluster, RedisServer};
 
 use crate::support::{open, patient};
 
@@ -19,26 +19,10 @@ mod on_one_server {
 }
 
 mod on_a_cluster {
-    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-    use std::sync::{Arc, Mutex, Weak};
-
-    use penstock_harness::redis::RedisCluster;
-
     use super::*;
 
-    static CASES: AtomicU32 = AtomicU32::new(0);
-
-    /// A Cluster takes seconds to start, so the cases that run together share one.
-    fn cluster() -> Arc<RedisCluster> {
-        static RUNNING: Mutex<Weak<RedisCluster>> = Mutex::new(Weak::new());
-        let mut running = RUNNING.lock().unwrap();
-        let cluster = running.upgrade().unwrap_or_else(|| Arc::new(RedisCluster::start()));
-        *running = Arc::downgrade(&cluster);
-        cluster
-    }
-
     penstock_harness::conformance_suite!(|time| {
-        let (cluster, prefix) = (cluster(), CASES.fetch_add(1, Relaxed).to_string());
+        let (cluster, prefix) = RedisCluster::shared();
         (open(patient(&cluster.url()).prefix(&prefix).clock(time.clock())), cluster)
     });
 }

@@ -136,5 +136,5 @@ fn concurrent_requests_share_calls_and_a_request_may_have_thousands_of_claims() 
 
     assert!(requests[9000].claims.iter().all(|claim| claim.decision.remaining() == 0));
     assert!(requests.iter().all(|request| request.decision().unwrap().1.is_allowed()));
-    assert!(store.health().calls < 3000 && !has_degraded(&store), "{:?}", store.health());
+    assert!(store.health().calls < 3000 && store.health().degraded == 0, "{:?}", store.health());
 }

@@ -42,7 +42,3 @@ pub(crate) fn fleet<const N: usize>(settings: &RedisStoreBuilder) -> [RedisStore
 pub(crate) fn usage_keys(server: &RedisServer) -> Vec<String> {
     server.cli("KEYS penstock:1:{???}*").lines().map(String::from).collect()
 }
-
-pub(crate) fn has_degraded(store: &RedisStore) -> bool {
-    store.health().degraded > 0
-}
