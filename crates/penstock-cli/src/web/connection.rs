@@ -28,6 +28,15 @@ pub(crate) const BUSY_REPLY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
     content-type: application/json\r\ncontent-length: 45\r\nretry-after: 1\r\n\
     connection: close\r\n\r\n{\"code\":503,\"message\":\"too many connections\"}";
 
+/// What it means when a client stops sending while it waits for an answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum HangUp {
+    /// It has left, so the work for it is dropped at once.
+    Cancels,
+    /// Nothing. Where answers are quick, not watching for it saves a buffer for each request.
+    Ignored,
+}
+
 /// Answers requests until the client leaves, keeps us waiting too long, or the server drains.
 ///
 /// The client is on the clock whenever no answer is waiting for us: while it is idle, sending a
@@ -35,6 +44,7 @@ pub(crate) const BUSY_REPLY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
 pub(crate) async fn serve<F, B>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     client: &Client,
+    hang_up: HangUp,
     answer: impl Fn(Request<Incoming>) -> F,
 ) where
     F: Future<Output = Response<B>> + 'static,
@@ -53,6 +63,7 @@ pub(crate) async fn serve<F, B>(
     let mut builder = auto::Builder::new(ThisThread);
     // Copying a small body behind its head is cheaper than a vectored write.
     builder.http1().writev(false).max_buf_size(BUFFER_BYTES);
+    builder.http1().half_close(hang_up == HangUp::Ignored);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(BUFFER_BYTES as u32);
     let stream = TokioIo::new(Lingering::new(stream));
     let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));

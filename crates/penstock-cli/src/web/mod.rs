@@ -9,7 +9,7 @@ mod routes;
 mod token;
 
 pub(crate) use body::{MAX_BODY_BYTES, read_body, read_json};
-pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, serve};
+pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, HangUp, serve};
 pub(crate) use endpoint::{Endpoint, Endpoints};
 pub(crate) use openapi::{ANY_OTHER_STATUS, Content, Port};
 pub(crate) use reply::{Failure, Reply, json, json_bytes};

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::net::TcpStream;
 
-use super::{BUSY_REPLY, Failure, Reply, json, serve, token};
+use super::{BUSY_REPLY, Failure, HangUp, Reply, json, serve, token};
 use crate::net::Socket;
 use crate::server::{Client, FrontEnd};
 
@@ -67,7 +67,7 @@ impl<R: Routes> FrontEnd for Site<R> {
     fn serve(self: Rc<Self>, stream: TcpStream, client: Client) -> LocalBoxFuture<'static, ()> {
         let Client { peer, timeout, .. } = client;
         let answer = move |request| self.clone().answer(Call { request, peer, timeout });
-        Box::pin(async move { serve(Socket::new(stream), &client, answer).await })
+        Box::pin(async move { serve(Socket::new(stream), &client, HangUp::Ignored, answer).await })
     }
 
     fn busy_reply(&self) -> &'static [u8] {

@@ -94,6 +94,15 @@ fn waiting_for_the_upstream_is_not_held_against_the_client() {
 }
 
 #[test]
+fn the_api_answers_a_client_that_has_finished_sending() {
+    let server = Setup::new(AMPLE).start();
+    let mut client = server.connect("api");
+    client.send("POST /v1/check HTTP/1.1\r\ncontent-length: 17\r\n\r\n{\"attributes\":{}}");
+    client.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(client.receive().unwrap().status(), 200);
+}
+
+#[test]
 fn a_head_past_the_limit_gets_431_and_nonsense_gets_400() {
     let origin = Origin::ok();
     let server = Setup::gateway(&origin, AMPLE).start();

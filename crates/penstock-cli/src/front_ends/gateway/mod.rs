@@ -92,7 +92,7 @@ impl Gateway {
         let limited = RefCell::new(self.layer.layer(proxy).with_peer(client.peer));
         let tunnel = Rc::new(Tunnel::default());
 
-        web::serve(stream, &client, |mut request| {
+        web::serve(stream, &client, web::HangUp::Cancels, |mut request| {
             hop::name_host(&mut request);
             let offer = tunnel.offer(&mut request);
             // The proxy is always ready, and so the layer is too.

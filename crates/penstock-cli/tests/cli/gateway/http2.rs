@@ -51,15 +51,20 @@ fn an_http_2_client_reaches_an_http_1_upstream() {
 }
 
 /// A gRPC server that speaks only HTTP/2. It echoes each message, then sends its status.
+/// `Flood` answers with more than any window holds.
 async fn grpc_echo(tls: Option<TlsAcceptor>) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let echo = hyper::service::service_fn(|request: Request<Incoming>| async {
         assert_eq!(request.headers()["te"], "trailers");
+        if request.uri().path().ends_with("Flood") {
+            let flood = Full::new(Bytes::from(vec![0; 16 << 20]));
+            return Ok(Response::new(http_body_util::Either::Left(flood)));
+        }
         let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", HeaderValue::from_static("0"));
         let body = request.into_body().with_trailers(std::future::ready(Some(Ok(trailers))));
-        Ok::<_, Infallible>(Response::new(body))
+        Ok::<_, Infallible>(Response::new(http_body_util::Either::Right(body)))
     });
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -126,5 +131,22 @@ fn each_grpc_call_counts_and_a_refused_one_gets_resource_exhausted() {
             let response = client.send_request(call).await.unwrap();
             assert_eq!(response.headers().get("grpc-status").map(|s| s.to_str().unwrap()), refusal);
         }
+    });
+}
+
+#[test]
+fn clients_that_do_not_read_cannot_stall_the_calls_of_others() {
+    in_time(async {
+        let upstream = grpc_echo(None).await;
+        let rules = format!("upstream: http://{upstream}\nworkers: 1\n{AMPLE}");
+        let server = Setup::new(&rules).listen("gateway").start();
+        let mut unread = Vec::new();
+        for _ in 0..4 {
+            let mut client = http2::over(stream_to(&server).await).await;
+            let mut call = grpc_call(Full::<Bytes>::default());
+            *call.uri_mut() = "http://localhost/echo.Echo/Flood".parse().unwrap();
+            unread.push((client.send_request(call).await.unwrap(), client));
+        }
+        chat_through(&server, Duration::from_millis(300)).await;
     });
 }

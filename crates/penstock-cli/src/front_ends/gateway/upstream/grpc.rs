@@ -14,6 +14,9 @@ use crate::net::Tally;
 /// The fewest streams that servers are advised to allow. Past it another connection is opened, so
 /// that long-lived streams cannot make new calls queue.
 const MAX_STREAMS: usize = 100;
+const STREAM_WINDOW: u32 = 512 << 10;
+/// Room for every stream at once, so that clients who do not read cannot stall the others.
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MAX_STREAMS as u32;
 
 #[derive(Default)]
 pub(super) struct Channels(Mutex<Vec<Channel>>);
@@ -56,7 +59,11 @@ impl Channels {
             return Ok(channel.clone());
         }
         let stream = endpoint.connect(Protocol::Grpc).await?;
-        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(stream)
+            .await?;
         tokio::spawn(connection);
         Ok(channels.push_mut(Channel { sender, streams: Tally::default() }).clone())
     }
