@@ -127,7 +127,11 @@ impl<S> Endpoints<S> {
     fn find(&self, call: &Call) -> Result<&Endpoint<S>, Failure> {
         let (method, path) = (call.request.method(), call.request.uri().path());
         let method = if method == Method::HEAD { &Method::GET } else { method };
-        let on_path = || self.all.iter().filter(|endpoint| fits(endpoint.operation.path, path));
+        // As in OpenAPI, a path that is spelled out wins over one with a parameter in its place.
+        let paths = self.all.iter().map(|endpoint| endpoint.operation.path);
+        let best =
+            paths.filter(|known| fits(known, path)).min_by_key(|known| known.matches('{').count());
+        let on_path = || self.all.iter().filter(|endpoint| Some(endpoint.operation.path) == best);
         on_path().find(|endpoint| endpoint.operation.method == method).ok_or_else(|| {
             let allowed: Vec<_> = on_path().map(|each| each.operation.method.as_str()).collect();
             match allowed.is_empty() {
