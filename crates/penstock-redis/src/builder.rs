@@ -4,24 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use penstock::Clock;
+use penstock::store::OnFailure;
 
 use crate::{Error, RedisStore};
 
 /// The version of the stored format. It is in every key, so formats never meet.
 const FORMAT: u32 = 1;
 const HOUR: Duration = Duration::from_secs(3600);
-
-/// What to do with a shared limit while Redis is away. Each such answer is marked degraded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OnFailure {
-    /// Enforce this node's share of it, from memory.
-    #[default]
-    Local,
-    /// Grant everything.
-    Allow,
-    /// Refuse everything, as [unavailable](penstock::store::Request::unavailable).
-    Refuse,
-}
 
 /// The settings of a [`RedisStore`]. Begin with [`RedisStore::builder`].
 #[derive(Clone)]

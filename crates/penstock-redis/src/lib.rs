@@ -27,10 +27,11 @@ mod registry;
 mod script;
 mod store;
 
-pub use builder::{OnFailure, RedisStoreBuilder};
+pub use builder::RedisStoreBuilder;
 pub use client::{Redis, Script};
 pub use error::Error;
 pub use health::Health;
+pub use penstock::store::OnFailure;
 /// The crate whose commands and values [`Redis`] takes and returns.
 pub use redis;
 pub use store::{Member, RedisStore};

@@ -6,7 +6,7 @@ use anyhow::Context;
 use penstock::Clock;
 use penstock::store::{Registry, Store};
 use penstock_embedded::EmbeddedStore;
-use penstock_policy::{OnFailure, StoreSettings};
+use penstock_policy::StoreSettings;
 use penstock_redis::RedisStore;
 use penstock_sale::Sales;
 
@@ -69,15 +69,10 @@ fn embedded(settings: &StoreSettings, clock: &Clock) -> anyhow::Result<EmbeddedS
 }
 
 async fn redis(url: &str, settings: &StoreSettings, clock: &Clock) -> anyhow::Result<RedisStore> {
-    let on_failure = match settings.on_failure {
-        OnFailure::Local => penstock_redis::OnFailure::Local,
-        OnFailure::Allow => penstock_redis::OnFailure::Allow,
-        OnFailure::Refuse => penstock_redis::OnFailure::Refuse,
-    };
     let store = RedisStore::builder(url)
         .prefix(&settings.prefix)
         .timeout(settings.timeout)
-        .on_failure(on_failure)
+        .on_failure(settings.on_failure)
         .max_memory(settings.max_memory)
         .clock(clock.clone());
     let store = store.connect().await.context("cannot use the Redis that `store` names")?;

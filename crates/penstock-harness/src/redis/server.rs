@@ -107,7 +107,7 @@ impl RedisServer {
 
     /// One field of `INFO`, such as `role` or `used_memory`. Empty if there is none.
     pub fn info(&self, field: &str) -> String {
-        let info = self.cli("INFO everything");
+        let info = self.cli("INFO all");
         let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         value.unwrap_or_default().to_owned()
     }

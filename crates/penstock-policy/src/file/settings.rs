@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use http::{HeaderName, Uri};
 use ipnet::IpNet;
+pub use penstock::store::OnFailure;
 use subtle::ConstantTimeEq;
 
 use super::error::Result;
@@ -78,18 +79,6 @@ pub struct StoreSettings {
     pub timeout: Duration,
     /// What to do while Redis is away.
     pub on_failure: OnFailure,
-}
-
-/// What to do while the store is away.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OnFailure {
-    /// Enforce this node's share from memory.
-    #[default]
-    Local,
-    /// Grant everything.
-    Allow,
-    /// Answer 503.
-    Refuse,
 }
 
 /// A listener's secret.

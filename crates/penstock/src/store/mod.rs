@@ -167,6 +167,18 @@ pub enum Sharing {
     Split,
 }
 
+/// What to do with a shared limit while its store is away. Each such answer is marked degraded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    /// Enforce this node's share of it, from memory.
+    #[default]
+    Local,
+    /// Grant everything.
+    Allow,
+    /// Refuse everything, as [unavailable](Request::unavailable).
+    Refuse,
+}
+
 /// A correction to one key's usage of one limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Adjustment<'a> {
