@@ -42,3 +42,10 @@ pub use pace::{Pace, PaceFuture, PaceLayer, Pacer};
 pub use reply::{Header, Language, Refusal, retry_after};
 pub use request::head::RequestHead;
 pub use service::{RateLimit, ResponseBody, ResponseFuture};
+
+/// How the layer reads a request, for programs that read recorded ones the same way.
+pub mod wire {
+    #[cfg(feature = "policy")]
+    pub use crate::request::attributes::{cookie_values, query_values};
+    pub use crate::request::proxies::{Proxies, parse_node};
+}

@@ -18,7 +18,6 @@ impl Attributes for HttpAttributes<'_> {
     fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
         let RequestHead { method, uri, headers, .. } = *self.head;
         let lines = |name| headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
-        let is_wanted = |field: &[u8]| field.eq_ignore_ascii_case(name.field().as_bytes());
         match name.kind() {
             Kind::Method => found.push(method.as_str().as_bytes()),
             Kind::Path => found.push(uri.path().as_bytes()),
@@ -30,13 +29,8 @@ impl Attributes for HttpAttributes<'_> {
             Kind::Header => {
                 name.header().into_iter().flat_map(lines).for_each(|value| found.push(value));
             }
-            Kind::Query => form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-                .filter(|(field, _)| is_wanted(field.as_bytes()))
-                .for_each(|(_, value)| found.push(into_bytes(value))),
-            Kind::Cookie => lines(&COOKIE)
-                .flat_map(cookies)
-                .filter(|(field, _)| is_wanted(field))
-                .for_each(|(_, value)| found.push(Cow::from(percent_decode(value)))),
+            Kind::Query => query_values(uri.query().unwrap_or_default().as_bytes(), name, found),
+            Kind::Cookie => lines(&COOKIE).for_each(|line| cookie_values(line, name, found)),
             // Any other name is for trusted callers to supply, so none is taken from the wire.
             _ => {}
         }
@@ -45,6 +39,20 @@ impl Attributes for HttpAttributes<'_> {
     fn ip(&self) -> Option<IpAddr> {
         Some(self.client)
     }
+}
+
+/// Finds the values that a query string has for a name of [`Kind::Query`].
+pub fn query_values<'a>(query: &'a [u8], name: &Name, found: &mut Values<'a>) {
+    form_urlencoded::parse(query)
+        .filter(|(field, _)| field.eq_ignore_ascii_case(name.field()))
+        .for_each(|(_, value)| found.push(into_bytes(value)));
+}
+
+/// Finds the values that one `Cookie` line has for a name of [`Kind::Cookie`].
+pub fn cookie_values<'a>(line: &'a [u8], name: &Name, found: &mut Values<'a>) {
+    cookies(line)
+        .filter(|(field, _)| field.eq_ignore_ascii_case(name.field().as_bytes()))
+        .for_each(|(_, value)| found.push(Cow::from(percent_decode(value))));
 }
 
 /// The names and unquoted values in one `Cookie` line.

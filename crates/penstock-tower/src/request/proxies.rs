@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::header::{FORWARDED, HeaderMap, HeaderName};
+use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
 
 /// Which peers may speak for a client, and in which header.
 #[derive(Clone, Debug)]
-pub(crate) struct Proxies {
+pub struct Proxies {
     pub(crate) trusted: Vec<IpNet>,
     pub(crate) header: HeaderName,
     warned: Arc<AtomicBool>,
@@ -17,17 +17,27 @@ pub(crate) struct Proxies {
 
 impl Default for Proxies {
     fn default() -> Self {
-        let header = HeaderName::from_static("x-forwarded-for");
-        Self { trusted: Vec::new(), header, warned: Arc::default() }
+        Self::new(Vec::new(), HeaderName::from_static("x-forwarded-for"))
     }
 }
 
 impl Proxies {
+    /// Believes what the `trusted` peers say in `header`.
+    pub fn new(trusted: Vec<IpNet>, header: HeaderName) -> Self {
+        Self { trusted, header, warned: Arc::default() }
+    }
+
+    /// The header in which they name the client.
+    pub fn header(&self) -> &HeaderName {
+        &self.header
+    }
+
     #[inline(always)]
     pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let peer = peer.to_canonical();
         if self.trusts(peer) {
-            return self.client_behind(peer, headers);
+            let lines = headers.get_all(&self.header).into_iter().map(HeaderValue::as_bytes);
+            return self.client_behind(peer, lines);
         }
         if !self.warned.load(Ordering::Relaxed) && headers.contains_key(&self.header) {
             self.warn_of_ignored_header(peer);
@@ -35,13 +45,17 @@ impl Proxies {
         peer
     }
 
-    /// Walks back from the proxy through the listed hops to the first one that is not trusted.
+    /// Walks back from a trusted proxy, through the hops in the header's `lines`, to the first one
+    /// that is not trusted.
     ///
     /// Whatever is written to the left of that hop is the client's own invention.
-    fn client_behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
+    pub fn client_behind<'a>(
+        &self,
+        proxy: IpAddr,
+        lines: impl DoubleEndedIterator<Item = &'a [u8]>,
+    ) -> IpAddr {
         let mut client = proxy;
-        let lines = headers.get_all(&self.header).into_iter().rev();
-        for hop in lines.flat_map(|line| from_the_right(line.as_bytes(), b',')) {
+        for hop in lines.rev().flat_map(|line| from_the_right(line, b',')) {
             let node = if self.header == FORWARDED { forwarded_for(hop) } else { Some(hop) };
             let Some(address) = node.and_then(parse_node) else { break };
             client = address.to_canonical();
@@ -52,8 +66,9 @@ impl Proxies {
         client
     }
 
+    /// Whether `address` is one of them.
     #[inline]
-    fn trusts(&self, address: IpAddr) -> bool {
+    pub fn trusts(&self, address: IpAddr) -> bool {
         self.trusted.iter().any(|network| network.contains(&address))
     }
 
@@ -100,7 +115,7 @@ fn forwarded_for(hop: &[u8]) -> Option<&[u8]> {
 }
 
 /// An address, without the quotes, brackets and port that it may come with.
-fn parse_node(node: &[u8]) -> Option<IpAddr> {
+pub fn parse_node(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?.trim_matches('"');
     node.parse().ok().or_else(|| match node.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']')?.0.parse().ok(),
@@ -114,10 +129,10 @@ mod tests {
 
     fn client(header: &'static str, peer: &str, lines: &[&str]) -> String {
         let header = HeaderName::from_static(header);
-        let value = |line: &str| http::HeaderValue::from_bytes(line.as_bytes()).unwrap();
+        let value = |line: &str| HeaderValue::from_bytes(line.as_bytes()).unwrap();
         let headers = lines.iter().map(|line| (header.clone(), value(line))).collect();
         let trusted = vec!["10.0.0.0/8".parse().unwrap()];
-        let proxies = Proxies { trusted, header, ..Proxies::default() };
+        let proxies = Proxies::new(trusted, header);
         proxies.client(peer.parse().unwrap(), &headers).to_string()
     }
 
