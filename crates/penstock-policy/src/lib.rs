@@ -32,7 +32,8 @@ pub use file::{
     TlsFiles, Token, json_schema, read_text,
 };
 pub use gate::{
-    Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Subject, Verdict,
+    Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Ruling, Subject,
+    Verdict,
 };
 pub use policy::{AssignedTiers, Assignments, Counts, Policy, Refusal, Rule, TierMirror};
 pub use request::{

@@ -2,6 +2,7 @@
 
 mod assigned;
 mod plan;
+mod recast;
 mod refusal;
 mod rule;
 mod tiers;

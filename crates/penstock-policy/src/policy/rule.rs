@@ -56,7 +56,7 @@ pub(crate) struct Statuses(pub(crate) Arc<[RangeInclusive<u16>]>);
 pub(crate) struct Terms {
     pub(crate) audience: Audience,
     /// `None` for `unlimited`.
-    limits: Option<Limits>,
+    pub(super) limits: Option<Limits>,
     /// For each limit, its `"rule":…,"limit":…` in a verdict's JSON.
     pub(crate) labels: Vec<String>,
     pub(crate) refusal: Wording,

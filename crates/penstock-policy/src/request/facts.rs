@@ -1,7 +1,7 @@
 //! One request's attributes in canonical form, each worked out only when a rule asks.
 
 use std::cell::OnceCell;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Attributes, Kind, Name, Path, Reading, Values, Via};
 use crate::matching::PathPattern;
@@ -103,4 +103,14 @@ pub(crate) fn address_key(ip: IpAddr) -> AddressKey {
     let mut key = [tag; 9];
     key[1..].copy_from_slice(&bits.to_be_bytes());
     key
+}
+
+/// The address or the /64 that `key` stands for, if it is an [`AddressKey`].
+pub(crate) fn show_address_key(key: &[u8]) -> Option<String> {
+    let (tag, bits) = key.split_first()?;
+    match (tag, u64::from_be_bytes(bits.try_into().ok()?)) {
+        (0xFE, bits) => Some(Ipv4Addr::from_bits(bits as u32).to_string()),
+        (0xFF, bits) => Some(format!("{}/64", Ipv6Addr::from_bits(u128::from(bits) << 64))),
+        _ => None,
+    }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use http::HeaderName;
 
 use super::Path;
-use super::facts::address_key;
+use super::facts::{address_key, show_address_key};
 
 /// Where an attribute comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -172,6 +172,12 @@ impl Name {
                 value
             }
         }
+    }
+
+    /// [Shows](Self::show) a value that is in the form of a key.
+    pub(crate) fn show_key_form(&self, value: &[u8]) -> String {
+        let address = show_address_key(value).filter(|_| self.kind == Kind::Ip);
+        address.unwrap_or_else(|| self.show(&String::from_utf8_lossy(value)).into_owned())
     }
 
     /// Brings a value to the one spelling that rules compare and count.
