@@ -1,6 +1,5 @@
 //! One worker's connections to one upstream.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -12,6 +11,8 @@ use super::grpc::Channels;
 use super::link::Link;
 use super::{Download, Endpoint, Fault, Outbound, Protocol};
 
+/// Any more are closed after a sweep's time of disuse. Not at once, since under load they are
+/// wanted again within moments.
 const MAX_IDLE: usize = 1024;
 const IDLE_LIFETIME: Duration = Duration::from_secs(55);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ pub(super) struct Pool {
     endpoint: Arc<Endpoint>,
     timeouts: Timeouts,
     /// The most recently used is last. The lock is never contended; the layer asks for `Send`.
-    idle: Mutex<VecDeque<(Instant, Box<Link>)>>,
+    idle: Mutex<Vec<(Instant, Box<Link>)>>,
     channels: Channels,
 }
 
@@ -72,16 +73,12 @@ impl Pool {
     /// Keeps the link for another request, if it is fit for one.
     pub(super) fn give_back(&self, link: Box<Link>) {
         if link.is_reusable() {
-            let mut idle = self.idle();
-            if idle.len() == MAX_IDLE {
-                idle.pop_front();
-            }
-            idle.push_back((Instant::now(), link));
+            self.idle().push((Instant::now(), link));
         }
     }
 
     fn take(&self, can_repeat: bool) -> Option<Box<Link>> {
-        let (since, link) = self.idle().pop_back()?;
+        let (since, link) = self.idle().pop()?;
         (can_repeat || since.elapsed() < SURELY_OPEN).then_some(link)
     }
 
@@ -93,14 +90,19 @@ impl Pool {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             let Some(pool) = pool.upgrade() else { return };
-            pool.idle().retain_mut(|(since, link)| {
+            let mut idle = pool.idle();
+            let surplus = idle.len().saturating_sub(MAX_IDLE);
+            let unused =
+                idle[..surplus].partition_point(|(since, _)| since.elapsed() > SWEEP_INTERVAL);
+            idle.drain(..unused);
+            idle.retain_mut(|(since, link)| {
                 link.catch_up();
                 link.is_reusable() && since.elapsed() < IDLE_LIFETIME
             });
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, VecDeque<(Instant, Box<Link>)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Box<Link>)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
