@@ -56,6 +56,7 @@ impl Ask {
     /// A copy for a function that is not inlined. Passing the original would pin it in memory, where
     /// the usual path could no longer treat its fields as constants.
     #[inline(always)]
+    #[allow(clippy::needless_match, reason = "a plain copy is optimised away")]
     pub(crate) fn detached(self) -> Self {
         let patience = match self.patience {
             Patience::Queue => Patience::Queue,

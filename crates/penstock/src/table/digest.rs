@@ -77,10 +77,10 @@ impl Hasher for Chain<'_> {
         // Every string ends with this byte.
         if byte == 0xff && self.after_piece {
             self.state ^= self.hasher.end_of_text;
-            self.after_piece = false;
         } else {
             self.write(&[byte]);
         }
+        self.after_piece = false;
     }
 
     #[inline(always)]
