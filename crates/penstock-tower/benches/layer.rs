@@ -13,8 +13,8 @@ use std::time::Instant;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
-use http::{Request, Response};
-use penstock::Limit;
+use http::{HeaderName, HeaderValue, Request, Response};
+use penstock::{KeyedLimiter, Limit, LimitBuilder};
 use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
 use penstock_harness::load::scatter;
 use penstock_tower::{Header, Key, RateLimitLayer};
@@ -28,13 +28,32 @@ const REQUESTS: u64 = 200_000;
 const BURST: u32 = 5_000;
 
 fn main() {
+    let service = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
     for clients in [1_000, 100_000] {
-        let service = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
         let name = format!("layer, {clients} clients, added per request");
         if wanted(&name) {
             let (ours, theirs) = (same_headers().layer(service), governor().layer(service));
             side_by_side(&name, clients, service, ours, theirs, Goal::AtMost(0.5));
         }
+    }
+
+    let name = "floor: a check and two constant headers";
+    if wanted(name) {
+        let limiter = KeyedLimiter::new(limit()).unwrap();
+        let by_hand = service_fn(|request: Request<Body>| {
+            let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().unwrap();
+            assert!(limiter.check(&peer.ip()).is_allowed());
+            let (mut response, value) =
+                (Response::new(Body::empty()), const { HeaderValue::from_static("1") });
+            response
+                .headers_mut()
+                .insert(const { HeaderName::from_static("x-ratelimit-limit") }, value.clone());
+            response
+                .headers_mut()
+                .insert(const { HeaderName::from_static("x-ratelimit-remaining") }, value);
+            ready(Ok::<_, Infallible>(response))
+        });
+        side_by_side(name, 1_000, service, by_hand, governor().layer(service), Goal::None);
     }
 
     let name = "layer in an axum router, added per request";
@@ -47,16 +66,19 @@ fn main() {
 
     let name = "layer with all five headers, added per request";
     if wanted(name) {
-        let mut bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
-        let mut ours = penstock().layer(bare);
+        let (mut bare, mut ours) = (service, penstock().layer(service));
         let [bare, ours] =
             interleave(ROUNDS, [&mut || nanos(&mut bare, 1_000), &mut || nanos(&mut ours, 1_000)]);
         figure(name, "ns", ours - bare, None);
     }
 }
 
+fn limit() -> LimitBuilder {
+    Limit::of("1/s").burst(BURST.into())
+}
+
 fn penstock() -> RateLimitLayer {
-    RateLimitLayer::new(Limit::of("1/s").burst(BURST.into()), Key::ip()).unwrap()
+    RateLimitLayer::new(limit(), Key::ip()).unwrap()
 }
 
 /// The two headers that tower_governor sends.

@@ -7,7 +7,7 @@ const SMALL: usize = 10_usize.pow(WIDTH as u32);
 
 /// `0000`, `0001` and so on to `9999`, end to end.
 static DIGITS: &str = {
-    const BYTES: [u8; SMALL * WIDTH] = {
+    static BYTES: [u8; SMALL * WIDTH] = {
         let mut bytes = [0; SMALL * WIDTH];
         let mut at = 0;
         while at < bytes.len() {
@@ -23,7 +23,7 @@ static DIGITS: &str = {
     }
 };
 
-#[inline]
+#[inline(always)]
 pub(super) fn number(value: u64) -> HeaderValue {
     if value >= SMALL as u64 {
         return value.into();

@@ -84,7 +84,7 @@ impl Quota {
     }
 
     /// Adds the headers, unless a limiter further in has already reported less left.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&mut self, headers: &mut HeaderMap) {
         if self.degraded {
             set(headers, DEGRADED, HeaderValue::from_static("true"));
@@ -115,7 +115,7 @@ impl Quota {
 }
 
 /// A response with no room for another header goes without.
-#[inline]
+#[inline(always)]
 fn set(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) {
     let _ = headers.try_insert(name, value);
 }

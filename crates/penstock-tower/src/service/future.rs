@@ -104,7 +104,7 @@ where
 {
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if matches!(self.state, State::Waiting { .. }) {
             ready!(self.as_mut().poll_waiter(cx))?;

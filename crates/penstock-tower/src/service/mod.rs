@@ -50,7 +50,7 @@ where
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let ruling = self.setup.rule_on(&RequestHead::of(&request), self.peer.as_ref());
         ResponseFuture::new(ruling, request, &mut self.inner, &self.setup)

@@ -186,7 +186,7 @@ impl KeyedLimiter {
     /// slot. `report` gets the key's limits, the index of the one that governs, and the decision.
     /// It runs under a lock, so it must be quick and leave this limiter alone.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn admit<K: Hash + ?Sized, T>(
         &self,
         key: &K,
