@@ -129,13 +129,11 @@ impl Condition {
             }),
             Test::Paths(patterns) => {
                 let Some(path) = facts.path(&self.name) else { return false };
-                *route = patterns.iter().find_map(|pattern| {
-                    let reading = match need {
-                        Need::Any => path.readings().find(|r| pattern.normal.matches(r.folded)),
-                        Need::All => pattern.covers(path).then(|| path.resolved()),
-                    };
-                    reading.map(|reading| Route { pattern, reading })
+                let first = patterns.iter().position(|pattern| match need {
+                    Need::Any => path.readings().any(|reading| pattern.matches(reading)),
+                    Need::All => pattern.covers(path),
                 });
+                *route = first.map(|first| Route { patterns: &patterns[first..], path });
                 route.is_some()
             }
         }

@@ -19,9 +19,14 @@ impl PathPattern {
         &self.written
     }
 
+    #[inline]
+    pub(crate) fn matches(&self, reading: Reading<'_>) -> bool {
+        self.normal.matches(reading.folded)
+    }
+
     /// Whether the path matches however a server reads it, and is spelled as the pattern is.
     pub(super) fn covers(&self, path: &Path<'_>) -> bool {
-        path.readings().all(|reading| self.normal.matches(reading.folded))
+        path.readings().all(|reading| self.matches(reading))
             && self.strict.matches(&path.original())
     }
 

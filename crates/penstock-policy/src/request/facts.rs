@@ -7,11 +7,23 @@ use super::{Attributes, Kind, Name, Path, Reading, Values, Via};
 use crate::matching::PathPattern;
 use crate::policy::{Standing, Tier, TierFinder};
 
-/// The path pattern that a request matched, and the reading of its path that did.
+/// How a request's path matched.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
-    pub(crate) pattern: &'a PathPattern,
-    pub(crate) reading: Reading<'a>,
+    /// The first pattern that matched, and those after it.
+    pub(crate) patterns: &'a [PathPattern],
+    pub(crate) path: &'a Path<'a>,
+}
+
+impl<'a> Route<'a> {
+    /// Each reading of the path that matches, with the first pattern that it does.
+    #[inline]
+    fn matches(self) -> impl Iterator<Item = (&'a PathPattern, Reading<'a>)> {
+        self.path.readings().filter_map(move |reading| {
+            let fits = |it: &&PathPattern| self.path.has_one_reading() || it.matches(reading);
+            Some((self.patterns.iter().find(fits)?, reading))
+        })
+    }
 }
 
 pub(crate) struct Facts<'a> {
@@ -69,24 +81,26 @@ impl<'a> Facts<'a> {
     #[inline]
     pub(crate) fn values<'s>(&'s self, name: &Name, route: Option<Route<'s>>) -> Values<'s> {
         let mut found = Values::default();
-        let worked_out = match name.kind() {
-            Kind::Ip => self.address().map(|(_, key)| key.as_slice()),
-            Kind::Via => Some(self.via.as_str().as_bytes()),
-            Kind::Tier => {
+        match (name.kind(), route) {
+            (Kind::Ip, _) if let Some((_, key)) = self.address() => found.push(key.as_slice()),
+            (Kind::Via, _) => found.push(self.via.as_str().as_bytes()),
+            (Kind::Tier, _) => {
                 self.tiers().iter().for_each(|&tier| found.push(self.tiers.name(tier).as_bytes()));
-                return found;
             }
-            Kind::Param => route.and_then(|route| route.pattern.param(name.field(), route.reading)),
-            Kind::Route if let Some(route) = route => Some(route.pattern.as_str().as_bytes()),
-            Kind::Path | Kind::Route => self.path(name).map(|path| path.resolved().key()),
-            _ => None,
-        };
-        match worked_out {
-            Some(value) => found.push(value),
-            None => {
-                self.source.values(name, &mut found);
-                found.0.iter_mut().for_each(|value| name.canonicalise(value));
+            (Kind::Param, Some(route)) => (route.matches())
+                .filter_map(|(pattern, reading)| pattern.param(name.field(), reading))
+                .for_each(|value| found.push(value)),
+            (Kind::Route, Some(route)) => {
+                route.matches().for_each(|(pattern, _)| found.push(pattern.as_str().as_bytes()));
             }
+            (Kind::Path | Kind::Route, _) if let Some(path) = self.path(name) => {
+                path.readings().for_each(|reading| found.push(reading.key()));
+            }
+            _ => {}
+        }
+        if found.is_empty() {
+            self.source.values(name, &mut found);
+            found.0.iter_mut().for_each(|value| name.canonicalise(value));
         }
         found
     }

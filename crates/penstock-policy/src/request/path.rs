@@ -1,8 +1,8 @@
 //! Path normalisation, so that no spelling of a path escapes its rule.
 //!
 //! Servers disagree about odd paths: `/items/a%2Fb` has two segments for some and three for
-//! others, and `/items/..` may be the root or an item. Such a path gets a reading for each view,
-//! and a rule applies if any reading matches.
+//! others, and `/items/..` may be the root or an item. Such a path gets a reading for each view.
+//! A rule applies if any reading matches, and a key that comes from the path is charged for each.
 
 use std::borrow::Cow;
 
@@ -30,15 +30,39 @@ pub(crate) struct Reading<'a> {
     pub(crate) cased: &'a [u8],
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum View {
-    /// Decodes everything first, as nginx does.
-    Resolved,
-    /// Resolves dots but keeps an encoded slash in its segment, as a URL parser does.
-    Url,
-    /// Takes the segments as they come, as most routers do.
-    Routed,
-}
+/// One kind of server's way with a path: a set of the habits below.
+#[derive(Clone, Copy)]
+struct View(u8);
+
+/// Decodes before it splits, so that `%2F` separates.
+const DECODES_FIRST: u8 = 1;
+/// Splits at `\` too.
+const BACKSLASH: u8 = 2;
+/// Resolves `.` and `..`.
+const DOTS: u8 = 4;
+/// Takes `%2E` for a dot when it does.
+const ENCODED_DOTS: u8 = 8;
+/// Drops empty segments first, so that `..` never removes one.
+const MERGES: u8 = 16;
+/// Drops `;parameters` first, so that `..;x` is `..`.
+const PARAMETERS: u8 = 32;
+
+const VIEWS: [View; 8] = [
+    // The most eager, which also normalises patterns.
+    View(DECODES_FIRST | BACKSLASH | DOTS | MERGES | PARAMETERS),
+    // nginx.
+    View(DECODES_FIRST | DOTS | MERGES),
+    // A servlet container.
+    View(DOTS | ENCODED_DOTS | MERGES | PARAMETERS),
+    // The URL parser of browsers and JavaScript runtimes.
+    View(BACKSLASH | DOTS | ENCODED_DOTS),
+    // RFC 3986, and a file path's clean-up, applied to the raw text.
+    View(DOTS),
+    View(DOTS | MERGES),
+    // A router that is given the decoded path, and one that is given the raw path.
+    View(DECODES_FIRST),
+    View(0),
+];
 
 impl<'a> Path<'a> {
     #[inline(always)]
@@ -56,15 +80,16 @@ impl<'a> Path<'a> {
             }
             return;
         }
-        for view in [View::Resolved, View::Url, View::Routed] {
-            let cased = view.read(&self.sent);
+        let sent = without_query(&self.sent);
+        for view in if is_disputed(sent) { &VIEWS[..] } else { &VIEWS[..1] } {
+            let cased = view.read(sent);
             if self.odd.iter().all(|[_, known]| *known != cased) {
                 self.odd.push([cased.to_ascii_lowercase(), cased]);
             }
         }
     }
 
-    /// The reading that counts as the attribute `path`.
+    /// The reading with everything decoded and resolved.
     #[inline]
     pub(crate) fn resolved(&self) -> Reading<'_> {
         self.odd.first().map_or(Reading { folded: &self.plain, cased: &self.sent }, Reading::of)
@@ -73,6 +98,11 @@ impl<'a> Path<'a> {
     #[inline]
     pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
         std::iter::once(self.resolved()).chain(self.odd.iter().skip(1).map(Reading::of))
+    }
+
+    #[inline]
+    pub(crate) fn has_one_reading(&self) -> bool {
+        self.odd.len() <= 1
     }
 
     /// The path as the upstream gets it. Only what cannot be sent unescaped is decoded.
@@ -104,50 +134,66 @@ impl<'a> Reading<'a> {
 }
 
 impl View {
+    fn has(self, habit: u8) -> bool {
+        self.0 & habit != 0
+    }
+
     fn read(self, sent: &[u8]) -> Vec<u8> {
-        let mut path = vec![b'/'];
-        let separates = |byte: &u8| *byte == b'/' || (*byte == b'\\' && self != Self::Routed);
-        for segment in without_query(sent).split(separates) {
-            let decoded = Cow::from(percent_decode(segment));
-            if self == Self::Resolved {
-                decoded.split(separates).for_each(|segment| append(&mut path, segment, self));
-            } else {
-                append(&mut path, &decoded, self);
+        let whole = if self.has(DECODES_FIRST) { decode(sent) } else { sent.into() };
+        let (mut path, mut segment_starts) = (vec![b'/'], Vec::new());
+        for segment in whole.split(|&byte| byte == b'/' || (byte == b'\\' && self.has(BACKSLASH))) {
+            let decoded = if self.has(DECODES_FIRST) { segment.into() } else { decode(segment) };
+            let name = match decoded.iter().position(|&byte| byte == b';') {
+                Some(end) if end > 0 || self.has(PARAMETERS) => &decoded[..end],
+                _ => &decoded,
+            };
+            let seen = match (self.has(PARAMETERS), self.has(ENCODED_DOTS)) {
+                (true, _) => name,
+                (false, true) => &decoded,
+                (false, false) => segment,
+            };
+            match seen {
+                b"" if self.has(MERGES) => {}
+                b"." if self.has(DOTS) => {}
+                b".." if self.has(DOTS) => path.truncate(segment_starts.pop().unwrap_or(1)),
+                _ => {
+                    segment_starts.push(path.len());
+                    append(&mut path, name);
+                }
             }
         }
         path
     }
 }
 
-fn append(path: &mut Vec<u8>, segment: &[u8], view: View) {
-    let name = match segment.iter().position(|&byte| byte == b';') {
-        Some(0) if view == View::Routed => segment,
-        end => &segment[..end.unwrap_or(segment.len())],
-    };
-    match name {
-        b"" => {}
-        b"." if view != View::Routed => {}
-        b".." if view != View::Routed => {
-            let parent = path[..path.len() - 1].iter().rposition(|&byte| byte == b'/');
-            path.truncate(parent.unwrap_or(0) + 1);
-        }
-        _ => {
-            for &byte in name {
-                match byte {
-                    b'/' => path.extend_from_slice(b"%2F"),
-                    _ => path.push(byte),
-                }
-            }
-            path.push(b'/');
+fn append(path: &mut Vec<u8>, name: &[u8]) {
+    for &byte in name {
+        match byte {
+            b'/' => path.extend_from_slice(b"%2F"),
+            _ => path.push(byte),
         }
     }
+    if !name.is_empty() {
+        path.push(b'/');
+    }
+}
+
+fn decode(text: &[u8]) -> Cow<'_, [u8]> {
+    percent_decode(text).into()
+}
+
+/// Whether the views may differ on it. Most escapes, such as `%20`, mean the same to all.
+fn is_disputed(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/').map(decode).any(|segment| {
+        segment.starts_with(b".") || segment.iter().any(|byte| b"/\\;".contains(byte))
+    })
 }
 
 fn without_query(path: &[u8]) -> &[u8] {
     path.split(|&byte| byte == b'?' || byte == b'#').next().unwrap_or_default()
 }
 
-/// Whether every server reads the path alike. Written without branches, so that it vectorises.
+/// Whether the path needs no normalising but of its case. Written without branches, so that it vectorises.
 #[inline]
 fn is_plain(path: &[u8]) -> bool {
     let [b'/', rest @ ..] = path else { return false };

@@ -33,6 +33,12 @@ fn no_spelling_of_a_path_escapes() {
         "/api%2Flogin",
         "/api\\login",
         "api/login",
+        "/api//../login",
+        "/api/;x/../login",
+        "/api/..;/../login",
+        "/api/a\\b/../login",
+        "/api/a%5Cb%2F..%2Flogin",
+        "/api/%2e%2e/../login",
     ] {
         assert!(!rig.check(&[("path", path)]).is_allowed(), "{path}");
     }
@@ -50,10 +56,26 @@ fn a_path_matches_if_any_server_would_route_it_there() {
         "/x/../items/a%2fb/buy",
         "/items/;/buy",
         "/items/a\\b/buy",
+        "/items%2F..%2Fbuy",
     ] {
         assert!(applies("match: { path: '/items/{id}/buy' }", &[("path", path)]), "{path}");
     }
     assert!(applies("match: { path: /api/* }", &[("path", "/api/../other")]));
+}
+
+#[test]
+fn a_path_that_reads_two_ways_is_charged_under_both() {
+    for (key, patterns, plain, odd) in [
+        ("path", "/*", "/api/login", "/api/a\\b/../login"),
+        ("param.id", "'/files/{id}/*'", "/files/7/x", "/files/7/../8/x"),
+        ("route", "[/search, '/orders/{id}']", "/orders/7", "/orders/7;%2F..%2F..%2Fsearch"),
+    ] {
+        let rule = format!("name: r, key: {key}, match: {{ path: {patterns} }}, limit: 3/min");
+        let rig = Rig::new(&format!("rules: [{{ {rule} }}]"));
+        assert_eq!(rig.passes(&[("path", odd)], 2), 2, "{key}");
+        assert_eq!(rig.passes(&[("path", plain)], 5), 1, "{key}");
+        assert_eq!(rig.passes(&[("path", odd)], 5), 0, "{key}");
+    }
 }
 
 #[test]
