@@ -24,6 +24,9 @@ fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
         if values.is_empty() {
             return Err(key.fault(format_args!("`{name}` has no value; \"*\" matches any")));
         }
+        if values.entries().is_ok() {
+            return Err(key.fault("join a nested name with a dot, as in `header.x-api-key: value`"));
+        }
         let written = values.at_least_one()?;
         let shown = written.iter().map(|value| value.shown(&name)).collect::<Result<Vec<_>>>()?;
         let digests = || written.iter().filter_map(Node::digest);
@@ -55,8 +58,17 @@ fn path(node: &Node<'_>, kind: Kind) -> Result<PathPattern> {
     if kind == Kind::Path && !text.starts_with(['/', '*']) {
         return Err(node.fault("a path pattern begins with `/`, as in /api/* or \"/orders/{id}\""));
     }
-    if text.contains(", /") || text.contains(",/") {
+    if text.contains(" /") || text.contains(",/") {
         return Err(node.fault("write several paths as a list: [/a, /b]"));
+    }
+    let foreign = ["/.*", ".+", "]+", "]*", "/[", "/(", "/<", "|", "\\"];
+    let sign = foreign.into_iter().find(|sign| text.contains(sign));
+    if let Some(sign) = sign.or(text.ends_with('$').then_some("$")).filter(|_| kind == Kind::Path) {
+        return Err(node.fault(format_args!(
+            "`{}` has no special meaning in a path pattern; write `*` for any text and `{{name}}` \
+             for one segment, or percent-encode it to match it literally",
+            sign.trim_start_matches('/')
+        )));
     }
     node.parse()
 }
@@ -69,6 +81,9 @@ fn check_text(node: &Node<'_>, kind: Kind, tiers: &mut Tiers) -> Result<()> {
     match kind {
         Kind::Method if !holds_only("-_*") => {
             Err(node.fault("write one method, or several as a list: [GET, POST]"))
+        }
+        Kind::Method if node.is_word("all") || node.is_word("any") => {
+            Err(node.fault("for every method, leave `method` out"))
         }
         Kind::Host if !holds_only("-._*:[]") => {
             Err(node.fault("write a host in ASCII and with no scheme or path: api.example.com"))

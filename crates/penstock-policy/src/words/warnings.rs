@@ -3,7 +3,7 @@
 use penstock::Limit;
 
 use super::closest;
-use crate::matching::{Selector, Test};
+use crate::matching::{PathPattern, Selector, Test};
 use crate::policy::{Audience, Cost, Tier};
 use crate::{Kind, Listen, Name, Policy, Rule, Settings};
 
@@ -31,6 +31,8 @@ pub(crate) fn warnings(settings: &Settings, policy: &Policy) -> Vec<String> {
         found.extend(queue_beside_others(rule, enforced));
         found.extend(unaffordable(rule));
         found.extend(forgetful_tier(rule));
+        found.extend(unreachable_tiers(rule, policy, listen));
+        found.extend(unreachable_override(rule));
         warnings.extend(found.into_iter().map(|why| format!("rule `{}`: {why}", rule.name())));
     }
     warnings
@@ -106,12 +108,40 @@ fn forgetful_tier(rule: &Rule) -> Option<String> {
     let period = |limit: &Limit| limit.rate().map(|rate| rate.period());
     let differs = |own: &Limit| {
         let mut usual = rule.terms[0].limits().iter();
-        usual.any(|usual| period(usual) == period(own) && usual.identity() != own.identity())
+        own.capacity() > 0
+            && usual.any(|usual| period(usual) == period(own) && usual.identity() != own.identity())
     };
     rule.terms.iter().find_map(|terms| match &terms.audience {
         Audience::Tier(tier) if terms.limits().iter().any(differs) => Some(format!(
             "tier {tier} uses another algorithm than the rule, so a key that changes tier starts afresh"
         )),
+        _ => None,
+    })
+}
+
+fn unreachable_tiers(rule: &Rule, policy: &Policy, listen: &Listen) -> Option<String> {
+    let uses_tiers =
+        !rule.terms_of_tier.is_empty() || rule.attributes().any(|name| name.kind() == Kind::Tier);
+    (uses_tiers && policy.tier_key().is_none() && listen.gateway.is_some()).then(|| {
+        "the file has no `tiers.key`, so at the gateway every request is in the tier default"
+            .to_owned()
+    })
+}
+
+/// An override names one whole value, which for `route` is a pattern of the rule's `match`.
+fn unreachable_override(rule: &Rule) -> Option<String> {
+    let key = rule.key.first()?;
+    let tests = rule.selector.conditions().map(|condition| &condition.test);
+    let paths = tests.filter_map(|test| if let Test::Paths(all) = test { Some(all) } else { None });
+    let routes: Vec<_> = paths.flatten().map(PathPattern::as_str).collect();
+    rule.terms.iter().find_map(|terms| match &terms.audience {
+        Audience::Value(value) if key.kind() == Kind::Route && !routes.is_empty() => {
+            let why = || format!("the override `{value}` is not a path pattern of its `match`");
+            (!routes.contains(&value.as_str())).then(why)
+        }
+        Audience::Value(value) if value.ends_with('*') && !value.starts_with("****") => {
+            Some(format!("the override `{value}` names that very text, as `*` is no wildcard here"))
+        }
         _ => None,
     })
 }

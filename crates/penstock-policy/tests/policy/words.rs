@@ -64,6 +64,9 @@ fn what_is_probably_not_meant_gets_one_warning() {
         ("", "limit: 1/s, cost: 2", "every request is refused"),
         ("", "limit: 1/s, tiers: { vip: { burst: 2 } }", "changes tier starts afresh"),
         ("tiers: { key: k, members: { vip: a } }", "limit: 1/s, tiers: { vpi: {} }", "mean `vip`?"),
+        (GATEWAY, "limit: 1/s, burst: 2, tiers: { blocked: { limit: 0/s } }", "no `tiers.key`"),
+        ("", "limit: 1/s, key: user, overrides: { bot-*: { limit: 0/s } }", "no wildcard"),
+        ("", "limit: 1/s, key: route, match: { path: /* }, overrides: { /a: {} }", "`/a` is not"),
         ("trusted_proxies: 0.0.0.0/0", "limit: 1/s", "any client can choose its ip"),
     ] {
         let warnings = config(&format!("{settings}\nrules: [{{ name: r, {fields} }}]")).warnings();
