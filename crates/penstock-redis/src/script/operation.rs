@@ -118,7 +118,7 @@ fn give_back(limit: &Limit, change: Change) -> Operation {
             let period = bucket.ticks_per_permit() / 10_u64.pow(decimals.into());
             Operation::new(Kind::BucketRefund)
                 .and([permits, units, decimals.into(), period, bucket.burst(), bucket.queue()])
-                .and([matches!(change, Change::Withdraw(_)).into()])
+                .and([bucket.debt_as_time(), matches!(change, Change::Withdraw(_))].map(u64::from))
                 .and(receipt.iter().flat_map(|receipt| [receipt.permits, receipt.at, receipt.mark]))
         }
         Mechanism::Sliding(window) => Operation::new(Kind::SlidingRefund)

@@ -296,7 +296,7 @@ impl Bucket {
     }
 
     /// The same usage, refilling at this bucket's count from `now` on.
-    fn restate(&self, level: Level, now: u64) -> Level {
+    pub(super) fn restate(&self, level: Level, now: u64) -> Level {
         if level.count == self.count {
             level
         } else if self.debt_as_time {

@@ -6,7 +6,7 @@
 //! all charges since.
 
 use super::bucket::product;
-use super::{Ask, Bucket, BucketState, Effect, Level, Mechanism, Now, State};
+use super::{Ask, Bucket, BucketState, Effect, Level, Mechanism, Now, State, Warmth};
 
 /// Identifies a charge to the store that made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -120,10 +120,15 @@ impl Mechanism {
 
 impl Bucket {
     fn give_back(&self, state: &mut BucketState, now: u64, permits: u64, change: Change) {
-        let (level, debt) = (state.level, state.level.debt(now));
-        if debt == 0 {
+        if state.level.debt(now) == 0 {
             return;
         }
+        // A debt of time knows no permits, so they are priced at the rate that comes with the change.
+        if self.debt_as_time() && state.level.count != self.count {
+            state.level = self.restate(state.level, now);
+            state.warmth = state.warmth.map(|warmth| Warmth { ticks: 0, ..warmth });
+        }
+        let (level, debt) = (state.level, state.level.debt(now));
         let permit = self.permit_of(&level);
         let ticks = |permits: u64| permit.saturating_mul(permits.into());
         let mut refund = ticks(permits);
@@ -132,14 +137,15 @@ impl Bucket {
             let later = ledger
                 .as_ref()
                 .map_or(u64::MAX, |ledger| ledger.charged.wrapping_sub(receipt.mark));
-            // With another count the refilling since is unknown, and with a warm-up the price of later charges.
+            // With another count, the refilling since is unknown.
             let refilled = product(now.saturating_sub(receipt.at), level.count.units);
             let unrefilled = if level.count == self.count {
                 ticks(receipt.permits).saturating_sub(refilled)
             } else {
                 0
             };
-            let uncovered = if state.warmth.is_none() || later == 0 {
+            let knows_later_prices = state.warmth.is_none() && !self.debt_as_time();
+            let uncovered = if knows_later_prices || later == 0 {
                 debt.saturating_sub(ticks(later))
             } else {
                 0

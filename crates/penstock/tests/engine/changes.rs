@@ -91,6 +91,8 @@ fn a_bucket_can_keep_its_debt_as_time() {
         key.ask(&bucket("2/s"), Ask::charge(1)).retry_after(),
         Some(Duration::from_secs(48))
     );
+    key.adjust(&bucket("2/s"), Change::Credit(4));
+    assert_eq!(key.ask(&bucket("2/s"), Ask::charge(0)).reset(), Duration::from_secs(48));
 }
 
 #[test]

@@ -114,10 +114,8 @@ impl Throttle {
     /// Gives permits back. As in redis-cell, more than are owed fills the bucket and is an error.
     pub(super) async fn refund(&self, store: &Arc<dyn Store>, replies: &mut Replies) {
         let permits = self.quantity.unsigned_abs();
-        // A credit is priced at the rate of the last charge, so one is made at these terms first.
-        let changes = [Change::Overspend(1), Change::Credit(permits + 1)];
-        let changes = changes.map(|change| self.claim().adjustment(change));
-        match (self.time_to_full(store).await, store.adjust(&changes).await) {
+        let credit = [self.claim().adjustment(Change::Credit(permits))];
+        match (self.time_to_full(store).await, store.adjust(&credit).await) {
             (None, _) | (_, Err(_)) => replies.error(STORE_AWAY),
             (Some(owed), _) if self.bucket.terms.time_for(permits) > owed.as_micros() => {
                 replies.error(cell_error("the refund is more than was in use; the bucket is full"));

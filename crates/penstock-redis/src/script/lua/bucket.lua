@@ -108,12 +108,17 @@ local function bucket(units, decimals, most, most_ticks, cost, price, price_tick
 end
 
 -- The twin of `give_back` in algorithm/refund.rs. A credit has no receipt, so no `charge`.
-local function bucket_refund(permits, units, decimals, period, burst, queue, withdraw, charge, at, mark)
+local function bucket_refund(permits, units, decimals, period, burst, queue, debt_as_time,
+                             withdraw, charge, at, mark)
   return function(state)
     if not state then return false, true end
     local full_at, ticks, its_units, its_decimals, since, charged, coldness, cold_ticks, cools_at, cold_at =
       read_bucket(state)
     if full_at < now or full_at == now and ticks == 0 then return false, true end
+    if debt_as_time == 1 and (its_units ~= units or its_decimals ~= decimals) then
+      if ticks > 0 then full_at = full_at + 1 end
+      ticks, cold_ticks, its_units, its_decimals = 0, 0, units, decimals
+    end
 
     local NONE, debt = { 0, 0 }, { full_at - now, ticks }
     local function less(a, b) return a[1] < b[1] or a[1] == b[1] and a[2] < b[2] end
@@ -137,7 +142,9 @@ local function bucket_refund(permits, units, decimals, period, burst, queue, wit
       if its_units == units and its_decimals == decimals then
         unrefilled = minus(time_for(charge), { math.max(now - at, 0), 0 })
       end
-      if later and (later == 0 or not coldness) then uncovered = minus(debt, time_for(later)) end
+      if later and (later == 0 or not coldness and debt_as_time == 0) then
+        uncovered = minus(debt, time_for(later))
+      end
       refund = least(refund, less(unrefilled, uncovered) and uncovered or unrefilled)
 
       if withdraw == 1 or queue > 0 and less(time_for(burst), debt) then
