@@ -160,5 +160,6 @@ fn main() {
 
     let gaps = |count: u64| Duration::from_micros(20 * count);
     bench.crowd("leaky bucket", Limit::of("50,000/s").queue(0), gaps(9_999), Some(2.0));
+    // A window books nothing, so each of its periods adds the timer's delay and up to one slice.
     bench.crowd("sliding window", Limit::of("1000/20ms"), gaps(9_000), None);
 }
