@@ -75,4 +75,7 @@ async fn named_functions_follow_the_installed_rules_and_are_never_unlimited() {
 
     gate.swap(policy(&RULES.replace("2/min", "5/min")));
     assert_eq!(bought("1"), 3);
+
+    gate.swap(policy(&RULES.replace("key: tenant", "key: tenant, if_missing: refuse")));
+    assert!(problem(report("alice")).contains("that the call does not give"));
 }

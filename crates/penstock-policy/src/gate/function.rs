@@ -37,19 +37,23 @@ impl Rules for Gate {
             }
             attributes.push((name, text));
         }
+        let resource = call.resource;
         match self.admit(&*attributes, Ask::via(Via::Function).cost(call.cost)).now() {
-            Ok(verdict) => Pending::ready(admission(verdict)),
-            Err(verdict) => Pending::new(async { admission(verdict.await) }),
+            Ok(verdict) => Pending::ready(admission(verdict, resource)),
+            Err(verdict) => Pending::new(async move { admission(verdict.await, resource) }),
         }
     }
 }
 
-fn admission(mut verdict: Verdict) -> Result<Admission, Refused> {
+fn admission(mut verdict: Verdict, resource: &'static str) -> Result<Admission, Refused> {
     if verdict.is_allowed() {
         let hold = verdict.take_hold().map(|hold| Box::new(hold) as _);
         Ok(Admission { wait: verdict.wait(), hold })
     } else if verdict.is_unavailable() {
         Err(Refused::Unavailable)
+    } else if verdict.reason().is_some() {
+        let problem = "a rule needs a `key` or a `cost` that the call does not give";
+        Err(Refused::Misconfigured { resource, problem })
     } else {
         Err(verdict
             .retry_after()

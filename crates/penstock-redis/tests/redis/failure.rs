@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use penstock::Limit;
 use penstock::store::{Claim, Key, Request, Scope, Store};
+use penstock::{Limit, Refused};
 use penstock_harness::redis::RedisServer;
 use penstock_harness::wait;
 use penstock_redis::{OnFailure, RedisStore};
@@ -77,6 +77,8 @@ fn a_known_outage_costs_no_wait_and_is_answered_as_on_failure_says() {
         assert_eq!(decisions.filter(|decision| decision.is_allowed()).count(), expected);
         let refuses = on_failure == OnFailure::Refuse;
         assert!(requests.iter().all(|request| request.unavailable == refuses));
+        let entered = block_on(store.limiter("other", limit.clone()).unwrap().enter("a"));
+        assert_eq!(entered.err(), refuses.then_some(Refused::Unavailable));
     }
 }
 

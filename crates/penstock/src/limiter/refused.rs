@@ -15,10 +15,10 @@ pub enum Refused {
         /// When there may be room. A concurrency limit cannot know, and suggests one second.
         retry_after: Duration,
     },
-    /// The limit could not grant this cost even if nobody else used it.
+    /// The limit could not grant this cost, within that time, even if nobody else used it.
     #[error("the cost is more than the rate limit ever grants at once")]
     TooLarge,
-    /// The store behind a function's [rules](crate::function::Rules) could not be reached.
+    /// The [store](crate::store) could not be reached, and is told to refuse then.
     #[error("the rate limit's store is unavailable")]
     Unavailable,
     /// A function's limit cannot be applied. It is refused sooner than left unlimited.

@@ -60,6 +60,9 @@ impl Desk<'_> {
             LimitOnWait::Timeout(timeout) => {
                 match place.ticket.and_then(|it| self.await_turn(it)) {
                     Some(step) => step,
+                    None if self.limits.iter().any(|it| is_too_large(it, want.cost, timeout)) => {
+                        Step::Stop(Refused::TooLarge)
+                    }
                     None => self.ask(want, since.saturating_add(timeout), &mut place.ticket),
                 }
             }
@@ -117,9 +120,6 @@ impl Desk<'_> {
         let is_first = ahead.requests == 0;
         if !is_first && ticket.is_some() && left > 0 {
             return Step::Wait(deadline);
-        }
-        if self.limits.iter().any(|limit| is_too_large(limit, want.cost)) {
-            return Step::Stop(Refused::TooLarge);
         }
         let demand = ahead.with(want.cost);
         let mut refusal = None;
@@ -191,7 +191,14 @@ impl Desk<'_> {
     }
 }
 
-fn is_too_large(limit: &Limit, cost: u64) -> bool {
-    let cost = if is_slots(limit) { 1 } else { cost.max(1) };
-    cost > limit.capacity() + limit.queue()
+/// Whether `limit` would not grant `cost` within `timeout` even if nobody had used it.
+fn is_too_large(limit: &Limit, cost: u64, timeout: u64) -> bool {
+    match &limit.mechanism {
+        Mechanism::Bucket(bucket) => {
+            let ask = Ask { patience: Patience::Exactly(timeout), ..Ask::charge(cost) };
+            bucket.most_debt(ask).is_none()
+        }
+        Mechanism::Concurrency(concurrency) => concurrency.slots == 0,
+        Mechanism::Fixed(_) | Mechanism::Sliding(_) => cost.max(1) > limit.capacity(),
+    }
 }

@@ -33,6 +33,7 @@ type Done = Pending<'static, Result<(), StoreError>>;
 /// let reservation = tokens.reserve("alice", 40).await?;
 /// reservation.settle(9).await?;
 /// assert_eq!(tokens.peek("alice").await.remaining(), 90);
+/// assert_eq!(tokens.with_limits("500/min")?.peek("alice").await.remaining(), 490);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -114,6 +115,9 @@ impl StoreLimiter {
     ) -> Result<StorePermit, Refused> {
         let key = self.key(key);
         let request = self.decide(key, estimate, Mode::Reserve).await;
+        if request.unavailable {
+            return Err(Refused::Unavailable);
+        }
         let decision = overall(&request);
         if let Some(refused) = Refused::of(decision) {
             return Err(refused);

@@ -140,7 +140,10 @@ fn what_can_never_be_granted_fails_at_once() {
 fn a_cost_past_the_burst_waits_in_the_queue() {
     for limit in [Limit::of("10/s").queue(9), Limit::of("10/s").queue(9).and("100/h")] {
         on_each(limit, |limiter, time| {
-            assert_eq!(limiter.acquire(10).now().unwrap_err(), limited(900));
+            // No retry time would be true, since even a full bucket needs 900 ms.
+            assert_eq!(limiter.acquire(10).now().unwrap_err(), Refused::TooLarge);
+            let hasty = limiter.acquire(10).timeout(ms(899));
+            assert_eq!(hasty.blocking().unwrap_err(), Refused::TooLarge);
             let mut tasks = limiter.line_up([10, 10]);
             run_out(&mut tasks, time);
             assert_eq!(waits(&tasks), [900, 1900]);
