@@ -1,35 +1,63 @@
 //! `penstock replay`: runs recorded traffic through the rules on a virtual clock.
+//!
+//! One thread reads the logs ([`input`]) in their [`formats`] and puts the requests in order of
+//! time. Another puts them to the rules ([`trial`]), and the [`report`] says what came of it.
 
-mod json_lines;
-mod player;
-mod summary;
+mod decisions;
+mod excerpt;
+mod formats;
+mod input;
+mod moment;
+mod report;
+mod trial;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use decisions::Decisions;
+use input::{Reading, Traffic, Wanted};
 use penstock::Algorithm;
-use penstock_policy::Config;
-use player::Player;
-use summary::Summary;
+use penstock_policy::{Config, read_text};
+use report::{HtmlFile, Report};
+use trial::Trial;
 
-const MAX_LINE_BYTES: usize = 1 << 20;
+const COMPARED: [Algorithm; 4] = [
+    Algorithm::SlidingWindow,
+    Algorithm::FixedWindow,
+    Algorithm::TokenBucket,
+    Algorithm::LeakyBucket,
+];
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     /// The rules file
     rules: PathBuf,
 
-    /// JSON Lines, oldest first, each a check request plus `time`; `-` is standard input
+    /// Access logs of nginx, Apache, Caddy or Traefik, or JSON Lines, plain or gzip, in any order;
+    /// `-` is standard input
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<PathBuf>,
 
-    /// Print each request's decision, one a line, as /v1/check would answer
+    /// Also run the traffic through all four algorithms, side by side
     #[arg(long)]
+    compare: bool,
+
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Also write the report, with charts, to one HTML file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Print each request's decision in place of the report, as /v1/check would answer
+    #[arg(long, conflicts_with = "json")]
     decisions: bool,
+
+    /// How many lines to hold back, so as to put them in order of time
+    #[arg(long, value_name = "LINES", default_value_t = 100_000)]
+    reorder: usize,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -37,79 +65,62 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn replay(args: &Args) -> anyhow::Result<()> {
-    let mut player = Player::new(Config::load(&args.rules)?);
-    let mut out = BufWriter::new(io::stdout().lock());
-    let (mut summary, mut json) = (Summary::default(), Vec::new());
-    for log in &args.logs {
-        each_line(log, |line| {
-            let verdict = player.play(&json_lines::parse(line)?)?;
-            if !args.decisions {
-                summary.add(&verdict);
-                return Ok(());
+    let html = args.html.as_deref().map(HtmlFile::at).transpose()?;
+    let (rules, name) = (read_text(&args.rules)?, args.rules.display().to_string());
+    let config = Config::parse(&rules, &name)?;
+    let mut rivals = Vec::new();
+    for algorithm in COMPARED.into_iter().filter(|_| args.compare) {
+        rivals.push(Trial::under(algorithm, Config::parse(&rules, &name)?));
+    }
+    let shows_progress = !(args.decisions && io::stdout().is_terminal());
+    let traffic = Traffic::open(&args.logs, &config, args.reorder, shows_progress)?;
+    let wanted = Wanted::by(&config.policy);
+    let mut trial = Trial::as_written(config);
+
+    let mut decisions = args.decisions.then(|| Decisions::new(args.logs.len()));
+    let reading = play(traffic, &wanted, &mut trial, &mut rivals, decisions.as_mut())?;
+    decisions.map(Decisions::finish).transpose()?;
+    reading.check()?;
+
+    let report = Report::new(reading, trial, rivals);
+    // Neither output is lost to a failure of the other.
+    let written = html.map(|html| html.write(&report)).transpose();
+    let printed = print(args, &report);
+    written.and(printed)
+}
+
+fn play(
+    mut traffic: Traffic,
+    wanted: &Wanted,
+    trial: &mut Trial,
+    rivals: &mut [Trial],
+    mut decisions: Option<&mut Decisions>,
+) -> anyhow::Result<Reading> {
+    for batch in &mut traffic {
+        for record in &batch.records {
+            let verdict = trial.play(record, wanted)?;
+            if let Some(decisions) = &mut decisions {
+                decisions.decided(record.origin, &verdict)?;
             }
-            json.clear();
-            verdict.write_json(&mut json);
-            json.push(b'\n');
-            Ok(out.write_all(&json)?)
-        })?;
+        }
+        for rival in &mut *rivals {
+            batch.records.iter().try_for_each(|record| rival.play(record, wanted).map(drop))?;
+        }
+        if let Some(decisions) = &mut decisions {
+            batch.skipped.iter().try_for_each(|(origin, why)| decisions.skipped(*origin, why))?;
+        }
     }
-    if !args.decisions {
-        write!(out, "{summary}")?;
-    }
-    out.flush()?;
-    notes(&player).iter().for_each(|note| eprintln!("note: {note}"));
-    Ok(())
+    traffic.finish()
 }
 
-/// Hands over each line that is not blank. An error gains the file's name and the line's number.
-fn each_line(path: &Path, mut take: impl FnMut(&[u8]) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let unreadable = || format!("{}: cannot read it", path.display());
-    let bytes: Box<dyn Read> = match path == Path::new("-") {
-        true => Box::new(io::stdin()),
-        false => Box::new(File::open(path).with_context(unreadable)?),
-    };
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let (mut text, mut line) = (BufReader::new(text), Vec::new());
-    for number in 1u64.. {
-        line.clear();
-        let mut bounded = text.by_ref().take(MAX_LINE_BYTES as u64 + 1);
-        if bounded.read_until(b'\n', &mut line).with_context(unreadable)? == 0 {
-            break;
-        }
-        let place = || format!("{}:{number}", path.display());
-        ensure!(line.len() <= MAX_LINE_BYTES, "{}: a line may be at most 1 MiB", place());
-        if !line.trim_ascii().is_empty() {
-            take(line.trim_ascii_end()).with_context(place)?;
-        }
+fn print(args: &Args, report: &Report) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    if args.decisions {
+        report.remarks().for_each(|remark| eprintln!("note: {remark}"));
+    } else if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(report)?)?;
+    } else {
+        write!(out, "{report}")?;
     }
     Ok(())
-}
-
-/// What the decisions alone would hide.
-fn notes(player: &Player) -> Vec<String> {
-    let mut notes = Vec::new();
-    if player.played == 0 {
-        notes.push("the log holds no requests".to_owned());
-    }
-    if player.late > 0 {
-        notes.push(format!(
-            "{} requests were out of order, and were decided at the latest time before them",
-            player.late
-        ));
-    }
-    for rule in player.gate().policy().rules() {
-        let (name, counts) = (rule.name(), rule.counts());
-        let counted = [
-            (counts.stand_ins, "lacked its key, so their ip stood in"),
-            (counts.skipped, "lacked its key, so it did not apply to them"),
-            (counts.shadow_refusals, "would have been refused, were it not in shadow"),
-        ];
-        for (count, what) in counted.into_iter().filter(|(count, _)| *count > 0) {
-            notes.push(format!("rule `{name}`: {count} requests {what}"));
-        }
-        if rule.limits().any(|limit| limit.algorithm() == Algorithm::Concurrency) {
-            notes.push(format!("rule `{name}`: in a replay, a request frees its slot at once"));
-        }
-    }
-    notes
 }

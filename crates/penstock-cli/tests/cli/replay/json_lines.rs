@@ -2,22 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::command::{Outcome, penstock};
+use super::{column, decisions, run};
+use crate::command::Outcome;
 
 const ONE_A_MINUTE: &str = "rules: [{ name: r, key: user, limit: 1/min }]";
 
 fn replay(rules: &str, log: impl AsRef<[u8]>) -> Outcome {
-    let files = [("rules.yaml", rules.as_bytes()), ("log.jsonl", log.as_ref())];
-    penstock(&["replay", "rules.yaml", "log.jsonl", "--decisions"], &files)
-}
-
-fn decisions(outcome: &Outcome) -> Vec<Value> {
-    assert!(outcome.succeeded, "{}", outcome.err);
-    outcome.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-fn column(outcome: &Outcome, field: &str) -> Value {
-    decisions(outcome).iter().map(|decision| decision[field].clone()).collect()
+    run(rules, &[log.as_ref()], &["--decisions"])
 }
 
 fn at(time: &str) -> String {
@@ -47,22 +38,22 @@ fn gives_the_known_answers(cases: &str) {
 
 #[test]
 fn agrees_with_the_textbook() {
-    gives_the_known_answers(include_str!("../cases/textbook.jsonl"));
+    gives_the_known_answers(include_str!("../../cases/textbook.jsonl"));
 }
 
 #[test]
 fn agrees_with_nginx() {
-    gives_the_known_answers(include_str!("../cases/nginx.jsonl"));
+    gives_the_known_answers(include_str!("../../cases/nginx.jsonl"));
 }
 
 #[test]
 fn agrees_with_guava() {
-    gives_the_known_answers(include_str!("../cases/guava.jsonl"));
+    gives_the_known_answers(include_str!("../../cases/guava.jsonl"));
 }
 
 #[test]
 fn agrees_with_redis_cell() {
-    gives_the_known_answers(include_str!("../cases/redis-cell.jsonl"));
+    gives_the_known_answers(include_str!("../../cases/redis-cell.jsonl"));
 }
 
 #[test]
@@ -95,18 +86,12 @@ fn a_bad_line_is_named_with_its_field() {
         ("x".repeat(2 << 20), "1 MiB"),
     ];
     for (line, cause) in bad_lines {
-        let outcome = replay(ONE_A_MINUTE, at("1") + &line);
-        assert!(!outcome.succeeded);
-        assert!(outcome.err.starts_with("log.jsonl:2: "), "{}", outcome.err);
+        let outcome = replay(ONE_A_MINUTE, format!("{}{}\n{}", at("1"), line.trim(), at("2")));
+        assert_eq!(column(&outcome, "allowed"), json!([true, null, false]));
+        let why = decisions(&outcome)[1]["skipped"].to_string();
+        assert!(why.contains("0.log:2: ") && why.contains(cause), "{why}");
         assert!(outcome.err.contains(cause), "{}", outcome.err);
     }
-}
-
-#[test]
-fn lines_out_of_order_gain_nothing_and_are_reported() {
-    let outcome = replay(ONE_A_MINUTE, ["100", "1", "100"].map(at).concat());
-    assert_eq!(column(&outcome, "allowed"), json!([true, false, false]));
-    assert!(outcome.err.contains("out of order"), "{}", outcome.err);
 }
 
 #[test]

@@ -1,0 +1,41 @@
+//! Penstock's own format: a check request plus `time`, and perhaps `status`.
+
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use penstock_policy::{Ask, CheckRequest, Name, Values, Via};
+
+use crate::commands::replay::moment::Moment;
+
+pub(crate) struct Check<'a> {
+    pub(crate) time: Moment,
+    pub(crate) request: CheckRequest<'a>,
+    pub(crate) ask: Ask,
+    pub(crate) status: Option<u16>,
+}
+
+pub(super) fn parse(line: &[u8]) -> anyhow::Result<Check<'_>> {
+    let (mut time, mut status) = (None, None);
+    let request = CheckRequest::parse_with(line, |name, json| {
+        match name {
+            "time" => time = Some(json.trim_matches('"').trim()),
+            "status" if json != "null" => status = Some(json.trim_matches('"')),
+            // A log has many other fields, but these would change a decision if they were lost.
+            _ => return !matches!(&*name.to_lowercase().replace('_', ""), "cost" | "maxwaitms"),
+        }
+        true
+    })?;
+    Ok(Check {
+        time: Moment::parse("time", time.context("missing field `time`")?)?,
+        status: status.map(str::parse).transpose().context("`status` must be an HTTP status")?,
+        ask: request.ask(via(&request).unwrap_or(Via::Api)),
+        request,
+    })
+}
+
+/// A line may say which front end it came through.
+fn via(request: &CheckRequest<'_>) -> Option<Via> {
+    static VIA: LazyLock<Option<Name>> = LazyLock::new(|| "via".parse().ok());
+    let values = Values::of(request, VIA.as_ref()?);
+    Via::named(str::from_utf8(values.first()?).ok()?)
+}

@@ -1,0 +1,77 @@
+//! From a file's bytes to its lines.
+
+use std::io::{self, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 64 << 10;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+type Source = Box<dyn Read + Send>;
+
+/// Lends each line from its buffer, where `BufRead` would copy it.
+pub(super) struct Lines {
+    text: Source,
+    buffer: Vec<u8>,
+    /// The part of the buffer that is read but not yet lent.
+    start: usize,
+    end: usize,
+    after_return: bool,
+}
+
+impl Lines {
+    pub(super) fn new(mut source: Source) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        source.by_ref().take(GZIP.len() as u64).read_to_end(&mut magic)?;
+        let is_gzip = magic == GZIP;
+        let whole = io::Cursor::new(magic).chain(source);
+        let bytes: Source =
+            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let buffer = vec![0; READ_BYTES];
+        Ok(Self { text: Box::new(text), buffer, start: 0, end: 0, after_return: false })
+    }
+
+    /// The next line without its ending. Of one that is too long, it is only the beginning, but
+    /// more than [`MAX_LINE_BYTES`].
+    #[inline]
+    pub(super) fn next(&mut self) -> io::Result<Option<&[u8]>> {
+        let mut from = self.start;
+        loop {
+            let Some(at) = memchr::memchr2(b'\n', b'\r', &self.buffer[from..self.end]) else {
+                from = self.make_room();
+                if self.fill()? > 0 {
+                    continue;
+                }
+                self.start = self.end;
+                return Ok((self.end > 0).then(|| &self.buffer[..self.end]));
+            };
+            let (line, ending) = (self.start..from + at, self.buffer[from + at]);
+            let ends_crlf = self.after_return && ending == b'\n' && line.is_empty();
+            (self.start, self.after_return) = (line.end + 1, ending == b'\r');
+            if !ends_crlf {
+                return Ok(Some(&self.buffer[line]));
+            }
+            from = self.start;
+        }
+    }
+
+    /// Moves the unfinished line to the front, and returns its length.
+    fn make_room(&mut self) -> usize {
+        let length = (self.end - self.start).min(MAX_LINE_BYTES + 1);
+        self.buffer.copy_within(self.start..self.start + length, 0);
+        (self.start, self.end) = (0, length);
+        if self.buffer.len() < length + READ_BYTES {
+            self.buffer.resize(length + READ_BYTES, 0);
+        }
+        length
+    }
+
+    fn fill(&mut self) -> io::Result<usize> {
+        let count = self.text.read(&mut self.buffer[self.end..self.end + READ_BYTES])?;
+        self.end += count;
+        Ok(count)
+    }
+}

@@ -1,0 +1,173 @@
+//! The logs as one stream of requests in order of time, read on a thread of its own.
+
+mod lines;
+mod log;
+mod order;
+mod reading;
+mod record;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::{fs, mem};
+
+use anyhow::{anyhow, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use log::{Entry, Intake, Log};
+use order::Window;
+use penstock_policy::{Config, Kind, Name};
+use penstock_tower::wire::Proxies;
+pub(super) use reading::Reading;
+pub(super) use record::{Origin, Record, Wanted};
+
+const BATCH_LINES: usize = 1024;
+const BATCHES_AHEAD: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) records: Vec<Record>,
+    /// Lines that are no requests, and why.
+    pub(super) skipped: Vec<(Origin, String)>,
+}
+
+pub(super) struct Traffic {
+    batches: Receiver<Batch>,
+    reader: JoinHandle<anyhow::Result<Reading>>,
+}
+
+impl Traffic {
+    pub(super) fn open(
+        paths: &[PathBuf],
+        config: &Config,
+        reorder: usize,
+        shows_progress: bool,
+    ) -> anyhow::Result<Self> {
+        let progress = if shows_progress { progress_bar(paths)? } else { ProgressBar::hidden() };
+        let (mut logs, mut known) = (Vec::new(), HashSet::new());
+        for (index, path) in (0..).zip(paths) {
+            let is_new = known.insert(fs::canonicalize(path).unwrap_or_else(|_| path.clone()));
+            ensure!(is_new, "{} is given twice, so its requests would count twice", path.display());
+            logs.push(Log::open(path, index, &progress)?);
+        }
+        let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+        let intake = intake(paths, config);
+        let reader =
+            Reader { intake, window: Window::new(reorder), batch: Batch::default(), sender };
+        Ok(Self { batches, reader: thread::Builder::new().spawn(|| reader.read(logs))? })
+    }
+
+    /// Call it after the last batch: a failure to read also ends them.
+    pub(super) fn finish(self) -> anyhow::Result<Reading> {
+        self.reader.join().map_err(|_| anyhow!("the thread that reads the logs failed"))?
+    }
+}
+
+impl Iterator for Traffic {
+    type Item = Batch;
+
+    fn next(&mut self) -> Option<Batch> {
+        self.batches.recv().ok()
+    }
+}
+
+fn intake(paths: &[PathBuf], Config { settings, policy }: &Config) -> Intake {
+    let wanted = Wanted::by(policy);
+    let is_header = |name: &Name| matches!(name.kind(), Kind::Header | Kind::Cookie);
+    let logs = paths.iter().map(|path| path.display().to_string()).collect();
+    Intake {
+        wants_headers: !settings.trusted_proxies.is_empty() || wanted.names().iter().any(is_header),
+        proxies: Proxies::new(settings.trusted_proxies.clone(), settings.client_ip_header.clone()),
+        seen: vec![false; wanted.names().len()],
+        wanted,
+        reading: Reading { logs, ..Reading::default() },
+    }
+}
+
+/// It shows only on a terminal. A pipe has no known length, so then it only counts.
+fn progress_bar(paths: &[PathBuf]) -> anyhow::Result<ProgressBar> {
+    let length =
+        |path| fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| file.len());
+    let (bar, template) = match paths.iter().map(length).sum() {
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
+    };
+    Ok(bar
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(ProgressFinish::AndClear))
+}
+
+struct Reader {
+    intake: Intake,
+    window: Window,
+    batch: Batch,
+    sender: SyncSender<Batch>,
+}
+
+impl Reader {
+    fn read(mut self, logs: Vec<Log>) -> anyhow::Result<Reading> {
+        self.merge(logs)?;
+        while let Some(record) = self.window.pop() {
+            self.send(Entry::Request(record))?;
+        }
+        self.flush()?;
+        let Intake { wanted, seen, reading, .. } = self.intake;
+        let absent = wanted.names().iter().zip(seen).filter(|(_, seen)| !seen);
+        let absent = absent.map(|(name, _)| name.clone()).collect();
+        Ok(Reading { absent, order: self.window.counts, ..reading })
+    }
+
+    /// Reads on in whichever log is furthest behind, so that it does not matter whether the logs
+    /// follow each other or are those of several servers.
+    fn merge(&mut self, mut logs: Vec<Log>) -> anyhow::Result<()> {
+        let mut heads: Vec<Option<Record>> = logs.iter().map(|_| None).collect();
+        let mut turns: BinaryHeap<_> = (0..logs.len()).map(|log| Reverse((0, log))).collect();
+        while let Some(Reverse((_, log))) = turns.pop() {
+            let until = turns.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+            if let Some(head) = heads[log].take() {
+                self.hold(head)?;
+            }
+            while let Some(entry) = logs[log].next(&mut self.intake)? {
+                match entry {
+                    Entry::Request(record) if record.time.0 > until => {
+                        turns.push(Reverse((record.time.0, log)));
+                        heads[log] = Some(record);
+                        break;
+                    }
+                    Entry::Request(record) => self.hold(record)?,
+                    skipped => self.send(skipped)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn hold(&mut self, record: Record) -> anyhow::Result<()> {
+        self.window.push(record);
+        while self.window.is_overfull()
+            && let Some(earliest) = self.window.pop()
+        {
+            self.send(Entry::Request(earliest))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn send(&mut self, entry: Entry) -> anyhow::Result<()> {
+        match entry {
+            Entry::Request(record) => self.batch.records.push(record),
+            Entry::Skipped(origin, why) => self.batch.skipped.push((origin, why)),
+        }
+        let is_full = self.batch.records.len() + self.batch.skipped.len() == BATCH_LINES;
+        if is_full { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        let next = Batch { records: Vec::with_capacity(BATCH_LINES), skipped: Vec::new() };
+        self.sender
+            .send(mem::replace(&mut self.batch, next))
+            .map_err(|_| anyhow!("the replay has ended"))
+    }
+}

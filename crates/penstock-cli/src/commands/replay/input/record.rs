@@ -1,0 +1,116 @@
+//! A request, cut down to what the rules read, so that it can wait for its turn.
+
+use std::net::IpAddr;
+
+use penstock_policy::{Ask, Attributes, Kind, Name, Policy, Values};
+use smallvec::SmallVec;
+
+use crate::commands::replay::moment::Moment;
+
+/// Which log a line is in, and how many lines that are not blank come before it there.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub(crate) log: u32,
+    pub(crate) entry: u64,
+}
+
+pub(crate) struct Record {
+    pub(crate) time: Moment,
+    pub(crate) origin: Origin,
+    pub(crate) ask: Ask,
+    pub(crate) status: Option<u16>,
+    pub(super) ip: Option<IpAddr>,
+    pub(super) values: Packed,
+}
+
+/// For each value: its name's place among the [`Wanted`], its length, and its bytes.
+#[derive(Default)]
+pub(super) struct Packed(SmallVec<[u8; 56]>);
+
+impl Packed {
+    #[inline]
+    fn push(&mut self, name: usize, value: &[u8]) {
+        self.0.extend_from_slice(&((name as u64) << 32 | value.len() as u64).to_le_bytes());
+        self.0.extend_from_slice(value);
+    }
+
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let head = u64::from_le_bytes(*rest.first_chunk()?);
+            let value = rest.split_off(..8 + head as u32 as usize)?;
+            Some(((head >> 32) as usize, &value[8..]))
+        })
+    }
+
+    #[inline]
+    pub(super) fn heap_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() } else { 0 }
+    }
+}
+
+/// The attributes that a policy may ask for.
+pub(crate) struct Wanted(Vec<Name>);
+
+impl Wanted {
+    pub(crate) fn by(policy: &Policy) -> Self {
+        let mut names: Vec<Name> = Vec::new();
+        let named = policy.rules().iter().flat_map(|rule| rule.attributes());
+        for name in named.chain(policy.tier_key()) {
+            let implied = matches!(name.kind(), Kind::Route | Kind::Param).then_some("path");
+            names.extend(implied.and_then(|name| name.parse().ok()));
+            names.push(name.clone());
+        }
+        let implied = ["ip"].into_iter().chain(policy.tiers().nth(1).map(|_| "tier"));
+        names.extend(implied.filter_map(|name| name.parse().ok()));
+        names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
+        Self(names)
+    }
+
+    pub(super) fn names(&self) -> &[Name] {
+        &self.0
+    }
+
+    /// Copies them from a request, and marks in `seen` those that it has.
+    #[inline]
+    pub(super) fn copy(&self, request: &impl Attributes, record: &mut Record, seen: &mut [bool]) {
+        record.ip = request.ip();
+        for (index, (name, seen)) in self.0.iter().zip(seen).enumerate() {
+            if name.kind() == Kind::Ip && record.ip.is_some() {
+                *seen = true;
+                continue;
+            }
+            for value in Values::of(request, name).iter() {
+                record.values.push(index, value);
+                *seen = true;
+            }
+        }
+    }
+
+    /// A record as the rules see it.
+    #[inline]
+    pub(crate) fn of<'a>(&'a self, record: &'a Record) -> impl Attributes + 'a {
+        Recorded { names: &self.0, record }
+    }
+}
+
+struct Recorded<'a> {
+    names: &'a [Name],
+    record: &'a Record,
+}
+
+impl Attributes for Recorded<'_> {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        for (index, value) in self.record.values.iter() {
+            if self.names[index].as_str() == name.as_str() {
+                found.push(value);
+            }
+        }
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.record.ip
+    }
+}
