@@ -54,7 +54,7 @@ def replay(requests: Iterable[Request]) -> dict[str, object]:
         recent.append(time)
         while recent[0] <= time - PERIOD:
             recent.popleft()
-        if len(recent) > peaks[address]:
+        if len(recent) > peaks[address]:  # noqa: PLR1730 (max() would be slower)
             peaks[address] = len(recent)
 
         window = granted[address]

@@ -31,6 +31,16 @@ pub(super) fn of_line(line: &[u8]) -> String {
     printable(&shown)
 }
 
+/// Why a line could not be read, less any text that the message quotes from it.
+pub(super) fn of_error(error: &anyhow::Error) -> String {
+    let message = error.to_string().replace(char::is_control, " ");
+    let quoted = message.split_once("string \"");
+    match quoted.and_then(|(before, rest)| Some((before, rest.rsplit_once("\", expected")?.1))) {
+        Some((before, after)) => format!("{before}string, expected{after}"),
+        None => message,
+    }
+}
+
 /// Escapes whatever would steer a terminal or turn the text around.
 pub(super) fn printable(text: &str) -> String {
     let mut shown = String::new();

@@ -27,7 +27,8 @@ fn every_format_gives_the_same_request() {
 
 #[test]
 fn every_format_gives_its_status() {
-    for log in [CADDY, TRAEFIK, NGINX, APACHE].map(|line| format!("{line}\n{line}\n")) {
+    let exported = TRAEFIK.replace("401", "401.0");
+    for log in [CADDY, TRAEFIK, &exported, NGINX, APACHE].map(|line| format!("{line}\n{line}\n")) {
         for (status, refused) in [(401, 1), (403, 0)] {
             let rules = format!("rules: [{{ name: r, limit: 1/min, count_status: {status} }}]");
             assert_eq!(report(&rules, &log)["refused"], refused, "{log}");

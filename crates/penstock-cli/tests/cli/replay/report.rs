@@ -106,7 +106,8 @@ fn log_text_stays_text_and_secrets_are_masked() {
     let rules = "rules: [{ name: <b>, key: [header.user-agent, query.api_key, header.referer], limit: 1/min }]";
     let headers = r#"200 5 "/in?sig=hunter2" "<script>\x1b[2J""#;
     let request = line_of("192.0.2.1", 0, "GET /?api_key=hunter2-hunter2-abcd", headers);
-    let log = request.repeat(2) + "<img src=x> password=hunter2\nGET /?x=hunter2\n";
+    let log = request.repeat(2)
+        + "<img src=x> password=hunter2\nGET /?x=hunter2\n{\"attributes\": \"token=hunter2\"}";
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("report.html");
     let text = run(rules, &[log.as_bytes()], &["--compare", "--html", path.to_str().unwrap()]).out;

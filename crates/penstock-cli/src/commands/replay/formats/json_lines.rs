@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use anyhow::Context;
 use penstock_policy::{Ask, CheckRequest, Name, Values, Via};
 
+use super::parse_status;
 use crate::commands::replay::moment::Moment;
 
 pub(crate) struct Check<'a> {
@@ -27,7 +28,9 @@ pub(super) fn parse(line: &[u8]) -> anyhow::Result<Check<'_>> {
     })?;
     Ok(Check {
         time: Moment::parse("time", time.context("missing field `time`")?)?,
-        status: status.map(str::parse).transpose().context("`status` must be an HTTP status")?,
+        status: status
+            .map(|text| parse_status(text).context("`status` must be an HTTP status"))
+            .transpose()?,
         ask: request.ask(via(&request).unwrap_or(Via::Api)),
         request,
     })

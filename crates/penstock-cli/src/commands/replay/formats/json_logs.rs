@@ -9,8 +9,8 @@ use penstock_tower::wire::parse_node;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Line;
 use super::access::{Access, Text};
+use super::{Line, parse_status};
 use crate::commands::replay::moment::{Moment, SECOND};
 
 /// What both write in place of a header that they keep to themselves.
@@ -87,7 +87,7 @@ fn add_header<'a>(access: &mut Access<'a>, name: Text<'a>, value: Cow<'a, str>) 
 }
 
 fn status(entry: &Fields<'_>, name: &str) -> Option<u16> {
-    entry.text(name)?.parse().ok().filter(|&status| status > 0)
+    parse_status(&entry.text(name)?).filter(|&status| status > 0)
 }
 
 /// Of a list of hops the last counts, since a client can invent the others.

@@ -49,3 +49,8 @@ fn parse_json(line: &[u8], wants_headers: bool) -> anyhow::Result<Line<'_>> {
     json_logs::parse(line, wants_headers)
         .unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
 }
+
+/// A status, also as a program that has only floats writes it.
+fn parse_status(text: &str) -> Option<u16> {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok()
+}

@@ -87,7 +87,7 @@ impl Reading {
 
 impl Unreadable {
     pub(super) fn new(log: &str, line: u64, error: &anyhow::Error, text: &[u8]) -> Self {
-        let reason = error.to_string().replace(char::is_control, " ");
+        let reason = excerpt::of_error(error);
         Self { log: log.to_owned(), line, reason, text: excerpt::of_line(text) }
     }
 

@@ -5,6 +5,7 @@ use std::fmt::{self, Formatter};
 use html_escape::encode_text as text;
 
 use super::{Report, number, outcomes_in_words};
+use crate::commands::replay::moment::Moment;
 use crate::commands::replay::trial::Timeline;
 
 /// Outcomes as stacked columns, over the time of the whole replay.
@@ -36,7 +37,11 @@ pub(super) fn timeline(f: &mut Formatter<'_>, report: &Report, timeline: &Timeli
         }
         writeln!(f, "</g>")?;
     }
-    writeln!(f, "</svg><div class=axis><span>{from}</span><span>{to} UTC</span></div></figure>")
+    write!(f, "</svg><div class=axis>")?;
+    for half in 0..=2 {
+        write!(f, "<span>{}</span>", Moment(first * step.0 + width * step.0 * half / 2))?;
+    }
+    writeln!(f, "</div></figure>")
 }
 
 pub(super) fn bars<'a>(

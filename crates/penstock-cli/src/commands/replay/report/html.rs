@@ -100,10 +100,10 @@ impl Page<'_> {
             return Ok(());
         }
         writeln!(f, "<section class=notes><h2>Notes</h2><ul>")?;
-        notes.iter().try_for_each(|note| writeln!(f, "<li>{}", text(note)))?;
+        notes.iter().try_for_each(|note| writeln!(f, "<li>{}", with_code(note)))?;
         for line in &reading.first_unreadable {
             let why = format!("{} is unreadable: {}", line.place(), line.reason);
-            writeln!(f, "<li>{}<br><code>{}</code>", text(&why), text(&line.text))?;
+            writeln!(f, "<li>{}<br><code>{}</code>", with_code(&why), text(&line.text))?;
         }
         writeln!(f, "</ul></section>")
     }
@@ -137,6 +137,15 @@ impl Page<'_> {
         }
         writeln!(f, "</div>")
     }
+}
+
+/// Text in which backticks set off code.
+fn with_code(words: &str) -> String {
+    let piece = |(index, piece)| match index % 2 {
+        0 => text(piece).into_owned(),
+        _ => format!("<code>{}</code>", text(piece)),
+    };
+    (0usize..).zip(words.split('`')).map(piece).collect()
 }
 
 fn table<const N: usize>(

@@ -94,7 +94,7 @@ impl Trial {
 
         self.timeline.add(time, verdict.outcome());
         self.degraded += u64::from(verdict.is_degraded());
-        let wait = verdict.is_allowed().then(|| verdict.wait());
+        let is_granted = verdict.is_allowed();
         for rulings in self.rulings.chunk_by(|a, b| a.rule == b.rule) {
             let rule = rulings[0].rule;
             let name = |key| {
@@ -102,7 +102,7 @@ impl Trial {
                 let parts: Vec<_> = parts.iter().map(|part| excerpt::of_value(part)).collect();
                 if parts.is_empty() { "(all requests)".to_owned() } else { parts.join(" ") }
             };
-            self.rules[rule].add(&Sighting { time, wait, name: &name }, rulings);
+            self.rules[rule].add(&Sighting { time, is_granted, name: &name }, rulings);
         }
         Ok(verdict)
     }

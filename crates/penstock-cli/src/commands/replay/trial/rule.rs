@@ -27,8 +27,8 @@ pub(super) enum Measure {
 /// What the rules share of one request.
 pub(super) struct Sighting<'a> {
     pub(super) time: Moment,
-    /// `None` if some rule refused it.
-    pub(super) wait: Option<Duration>,
+    /// By all the rules together.
+    pub(super) is_granted: bool,
     /// Puts a key into words, which is too slow to do for every request.
     pub(super) name: &'a dyn Fn(Client) -> String,
 }
@@ -88,11 +88,9 @@ impl RuleScore {
         };
         self.timeline.add(request.time, overall.outcome());
         self.longest_wait = self.longest_wait.max(overall.wait());
-        let delay = match (self.measure, request.wait) {
-            (Measure::Asked, _) => Some(Duration::ZERO),
-            (Measure::Passed, wait) => {
-                wait.filter(|_| overall.is_allowed()).map(|wait| wait.max(overall.wait()))
-            }
+        let delay = match self.measure {
+            Measure::Asked => Some(Duration::ZERO),
+            Measure::Passed => (request.is_granted && overall.is_allowed()).then(|| overall.wait()),
         };
         for &Ruling { key, cost, decision, .. } in rulings {
             let Some(key) = key else { continue };
