@@ -42,5 +42,5 @@ mod sales;
 pub use error::Error;
 pub use order::{Order, OrderState};
 pub use purchase::{Outcome, Purchase, Refusal};
-pub use sale::{Sale, Terms};
+pub use sale::{LONGEST_MS, MAX_ITEMS, Sale, Terms};
 pub use sales::Sales;

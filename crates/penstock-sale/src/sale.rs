@@ -6,9 +6,9 @@ use crate::Error;
 use crate::error::{require, within};
 
 /// The most items in a sale, and so in a purchase.
-pub(crate) const MAX_ITEMS: u64 = 1_000_000_000;
-/// A year, in milliseconds.
-pub(crate) const LONGEST_MS: u64 = 365 * 86_400_000;
+pub const MAX_ITEMS: u64 = 1_000_000_000;
+/// The longest hold or claim, in milliseconds: a year.
+pub const LONGEST_MS: u64 = 365 * 86_400_000;
 /// The start of the year 3000, in milliseconds since the Unix epoch.
 const LATEST_MS: u64 = 32_503_680_000_000;
 

@@ -44,7 +44,7 @@ pub(crate) async fn send<const N: usize>(
 ) -> anyhow::Result<[Tally; N]> {
     let go =
         async |buyer| (visit_of(buyer), visit(gateway, buyer, visit_of(buyer), language).await);
-    let mut visits = stream::iter(buyers).map(|buyer| go(buyer)).buffer_unordered(AT_ONCE);
+    let mut visits = stream::iter(buyers).map(&go).buffer_unordered(AT_ONCE);
     let mut tallies = [(); N].map(|()| Tally::default());
     while let Some((visit, answer)) = visits.next().await {
         let (end, message) = answer?;

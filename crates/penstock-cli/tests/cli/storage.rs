@@ -114,13 +114,20 @@ fn a_full_disk_is_reported_and_saving_resumes_when_there_is_room() {
     };
 
     let mut api = setup.connect("api");
+    setup.connect("admin").request("PUT", "/v1/sales/s", &[], r#"{"stock": 1}"#);
+    let buy = |buyer: &str| {
+        let purchase = json!({ "buyer": buyer, "requestId": "r" });
+        setup.connect("api").post("/v1/sales/s/buy", purchase).status()
+    };
     cap_files(4096);
+    assert_eq!(buy("first"), 503);
     assert_eq!(used(&mut api, "/v1/check", "a"), 1);
     wait::until("it complains", || process.output().contains("no room is left on the disk"));
     assert_eq!(used(&mut api, "/v1/check", "a"), 2);
 
     cap_files(rlimit::INFINITY);
     wait::until("it recovers", || process.output().contains("usage is being saved again"));
+    assert_eq!([buy("first"), buy("second")], [200, 409]);
     drop(process);
     let _restarted = setup.spawn();
     assert_eq!(used(&mut setup.connect("api"), "/v1/peek", "a"), 2);

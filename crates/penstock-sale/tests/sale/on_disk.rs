@@ -7,7 +7,7 @@ use penstock_sale::{Outcome, Purchase, Refusal, Sales, Terms};
 use pollster::block_on;
 use tempfile::TempDir;
 
-use crate::{SALE, SECOND, Shop, clock, won};
+use crate::{SECOND, Shop, clock, won};
 
 fn open(folder: TempDir, time: ManualClock) -> Shop {
     let store = EmbeddedStore::open(&folder, &time.clock(), 1 << 20).unwrap();

@@ -64,6 +64,19 @@ fn losers_cost_no_commands_and_nothing_is_left_behind() {
 }
 
 #[test]
+fn a_sale_whose_key_was_evicted_can_be_made_again() {
+    let server = RedisServer::start();
+    let shop = open(patient(&server.url()), ());
+    let (node, purchase) = (shop.node(0), Purchase::new("a", "r").unwrap());
+    for _ in 0..2 {
+        block_on(node.put("s", Terms::new(2))).unwrap();
+        assert!(won(block_on(node.buy("s", &purchase)).unwrap()).is_some());
+        assert_eq!(block_on(node.get("s")).unwrap().held, 1);
+        assert_eq!(server.cli("DEL penstock:1:{sale:s}"), "1");
+    }
+}
+
+#[test]
 fn a_lone_node_sells_returned_stock_at_once() {
     let server = RedisServer::start();
     let shop = open(patient(&server.url()), server);

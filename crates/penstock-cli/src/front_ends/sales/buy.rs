@@ -3,7 +3,7 @@
 use http::header::RETRY_AFTER;
 use http::{Method, Request, StatusCode};
 use penstock_policy::{Ask, Verdict, Via};
-use penstock_sale::{Error, OrderState, Outcome, Purchase, Refusal};
+use penstock_sale::{Error, MAX_ITEMS, OrderState, Outcome, Purchase, Refusal};
 use penstock_tower::Language;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,12 +40,14 @@ struct Buy {
     /// Names this attempt among the buyer's. A retry repeats it.
     request_id: Id,
     /// How many items, all or none. Default: 1.
+    #[schemars(range(min = 1, max = MAX_ITEMS))]
     quantity: Option<u64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(inline, with = "String")]
+#[schemars(extend("type" = ["string", "integer"], "minLength" = 1, "maxLength" = 256))]
 struct Id(String);
 
 impl TryFrom<Value> for Id {

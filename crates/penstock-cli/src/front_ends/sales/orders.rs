@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use http_body::Body;
-use penstock_sale::{Error, OrderState, Sales};
+use penstock_sale::{Error, LONGEST_MS, OrderState, Sales};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -46,8 +46,10 @@ pub(super) fn endpoints<H: Host>() -> [Endpoint<H>; 4] {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Claim {
     /// The most orders to take, up to 100. Default: 1.
+    #[schemars(range(min = 1, max = 100))]
     count: Option<u64>,
     /// Any that is not settled within this time goes to another worker. Default: 30000.
+    #[schemars(range(min = 1, max = LONGEST_MS))]
     claim_ms: Option<u64>,
 }
 

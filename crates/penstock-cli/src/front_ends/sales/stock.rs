@@ -1,6 +1,7 @@
 //! `/v1/sales` and `/v1/sales/{sale}`: making, showing and removing sales.
 
 use http::{Method, StatusCode};
+use penstock_sale::{LONGEST_MS, MAX_ITEMS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -41,15 +42,17 @@ pub(super) fn admin_endpoints<H: Host>() -> [Endpoint<H>; 3] {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct SaleTerms {
     /// All the items, those already won included. Raise it to restock.
-    #[schemars(example = 100)]
+    #[schemars(example = 100, range(max = MAX_ITEMS))]
     stock: u64,
     /// The most items that one buyer may have. Default: 1.
+    #[schemars(range(min = 1, max = MAX_ITEMS))]
     per_buyer: Option<u64>,
     /// When buying begins. Default: at once.
     opens_at: Option<Moment>,
     /// When buying ends. Default: never.
     closes_at: Option<Moment>,
     /// How long a win may stay unconfirmed before its items go back on sale. Default: for ever.
+    #[schemars(range(min = 1, max = LONGEST_MS))]
     hold_ms: Option<u64>,
 }
 

@@ -97,7 +97,11 @@ end
 local operations = {}
 
 function operations.put(operation)
-  sale = sale or { held = 0, confirmed = 0, orders = 0, cursor = 0 }
+  if not sale then
+    -- A Redis that evicts keys may have left parts of an earlier sale.
+    call('UNLINK', unpack(KEYS))
+    sale, items = { held = 0, confirmed = 0, orders = 0, cursor = 0 }, {}
+  end
   if operation.terms.stock < sale.held + sale.confirmed then
     return { stockTaken = sale.held + sale.confirmed }
   end
