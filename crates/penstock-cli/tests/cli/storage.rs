@@ -122,7 +122,7 @@ fn a_full_disk_is_reported_and_saving_resumes_when_there_is_room() {
     cap_files(4096);
     assert_eq!(buy("first"), 503);
     assert_eq!(used(&mut api, "/v1/check", "a"), 1);
-    wait::until("it complains", || process.output().contains("no room is left on the disk"));
+    wait::until("it complains", || process.output().contains("usage is not saved: no room"));
     assert_eq!(used(&mut api, "/v1/check", "a"), 2);
 
     cap_files(rlimit::INFINITY);

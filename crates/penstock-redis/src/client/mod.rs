@@ -83,8 +83,9 @@ impl Redis {
 
     /// Does as [`eval`](Self::eval), and then waits for a replica to have what was written.
     ///
-    /// The flag is false if there is no replica, or none confirmed in time. The wait may take as
-    /// long again as the time-out. The keys must come from [`key`](Self::key).
+    /// The flag is false if there is no replica. If there is one, or was in the last five seconds,
+    /// and none confirms in half the time-out, the error is [`Error::Unknown`]: the script has run,
+    /// but a failover may undo it. The keys must come from [`key`](Self::key).
     pub async fn eval_replicated<T: FromRedisValue>(
         &self,
         script: &Script,
@@ -113,8 +114,13 @@ impl Redis {
             let script = script.as_ref();
             let call = Call { slot, command: &command, script, is_decision: false, deadline };
             let (value, links) = router.send_over(call).await?;
-            let Some(marker) = marker else { return Ok((value, false)) };
-            Ok((value, links.replicate(marker.as_bytes(), router.timeout).await))
+            let Some(marker) = marker.filter(|_| links.expects_replica()) else {
+                return Ok((value, false));
+            };
+            match links.replicate(marker.as_bytes(), router.timeout).await {
+                true => Ok((value, true)),
+                false => Err(Error::Unknown("no replica of Redis confirmed the write".into())),
+            }
         });
         task.await.unwrap_or_else(|_| Err(closed()))
     }

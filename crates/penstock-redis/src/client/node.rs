@@ -9,7 +9,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, cmd};
 use tokio::sync::{Mutex, watch};
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Dialer;
 use super::url::Address;
@@ -17,6 +17,8 @@ use crate::Error;
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// A replica that has gone may have been promoted, which takes a few seconds to become known.
+const REPLICA_MISSED_FOR: Duration = Duration::from_secs(5);
 
 /// One server. It reconnects by itself for as long as anyone holds it.
 pub(super) struct Node {
@@ -43,7 +45,7 @@ pub(super) struct Links {
     waits: MultiplexedConnection,
     /// Which of the client's reconnections this was. Zero for a node's first connection.
     pub(super) reconnection: u64,
-    replicas: AtomicU64,
+    replica_seen: parking_lot::Mutex<Option<Instant>>,
     waits_begun: AtomicU64,
     /// The number of the last `WAIT`, and whether a replica answered it.
     last_wait: Mutex<(u64, bool)>,
@@ -129,7 +131,7 @@ impl Links {
             commands,
             waits,
             reconnection: 0,
-            replicas: AtomicU64::new(0),
+            replica_seen: None.into(),
             waits_begun: AtomicU64::new(0),
             last_wait: Mutex::default(),
         };
@@ -161,7 +163,11 @@ impl Links {
             Ok(self.info("replication").await)
         };
         let replication = dialer.within_reason(address, check).await?;
-        self.replicas.store(replication.get("connected_slaves").unwrap_or(0), Relaxed);
+        let count: u64 = replication.get("connected_slaves").unwrap_or(0);
+        let mut replicas = (0..count).filter_map(|index| replication.get(&format!("slave{index}")));
+        if replicas.any(|replica: String| replica.contains("state=online")) {
+            *self.replica_seen.lock() = Some(Instant::now());
+        }
         Ok(())
     }
 
@@ -171,14 +177,16 @@ impl Links {
         reply.unwrap_or_else(|_| InfoDict::new(""))
     }
 
+    /// Whether it has a replica, or had one moments ago.
+    pub(super) fn expects_replica(&self) -> bool {
+        self.replica_seen.lock().is_some_and(|seen| seen.elapsed() < REPLICA_MISSED_FOR)
+    }
+
     /// Whether a replica confirms, within `patience`, all that this server has written so far.
     ///
     /// `WAIT` covers only what precedes its own connection's last write, so this writes `marker`
     /// first. Callers who arrive during one `WAIT` share the next.
     pub(super) async fn replicate(&self, marker: &[u8], patience: Duration) -> bool {
-        if self.replicas.load(Relaxed) == 0 {
-            return false;
-        }
         let begun_before = self.waits_begun.load(Relaxed);
         let mut last = self.last_wait.lock().await;
         if last.0 <= begun_before {

@@ -57,17 +57,20 @@ fn a_replicated_script_says_whether_a_replica_has_it() {
     let (redis, add) =
         (store.redis(), Script::new("return redis.call('INCRBY', KEYS[1], ARGV[1])"));
     let key = redis.key("count", "a", "");
-    let add = || block_on(redis.eval_replicated::<u64>(&add, &[&key], 1)).unwrap();
-    assert_eq!(add(), (1, false));
+    let add = || block_on(redis.eval_replicated::<u64>(&add, &[&key], 1));
+    assert_eq!(add(), Ok((1, false)));
 
     let replica =
         RedisServer::with_config(&format!("replicaof 127.0.0.1 {}", primary.address().port()));
-    wait::until("the replica confirms", || add().1);
-    let (total, is_replicated) = add();
+    wait::until("the replica confirms", || matches!(add(), Ok((_, true))));
+    let (total, is_replicated) = add().unwrap();
     assert!(is_replicated);
     assert_eq!(replica.cli(&format!("GET {key}")), total.to_string());
 
     replica.pause();
-    assert_eq!(add(), (total + 1, false));
+    assert!(matches!(add(), Err(Error::Unknown(_))));
     assert_eq!(store.health().problem, None);
+
+    drop(replica);
+    wait::until("it goes on without one", || matches!(add(), Ok((_, false))));
 }

@@ -120,11 +120,16 @@ fn a_win_is_on_the_replica_before_it_is_told_and_outlives_a_failover() {
     let wins = block_on(shop.rush(0..30));
     sentinel.fail_over();
 
-    for node in &shop.nodes {
-        wait::until("it finds the new primary", || {
-            block_on(node.put(SALE, Terms::new(50))).is_ok()
+    // The old primary still runs, and a node may use it for a moment yet. It can confirm no win.
+    let buy_until_answered = |buyer: usize| {
+        let (name, mut outcome) = (buyer.to_string(), None);
+        wait::until("it gets an answer", || {
+            outcome =
+                block_on(shop.node(buyer).buy(SALE, &Purchase::new(&name, "r").unwrap())).ok();
+            outcome.is_some()
         });
-    }
-    assert_eq!(block_on(shop.rush(0..30)), wins);
-    assert_eq!(block_on(shop.rush(30..100)).len(), 20);
+        outcome.and_then(won)
+    };
+    assert_eq!((30..100).filter_map(buy_until_answered).count(), 20);
+    assert_eq!((0..30).filter_map(buy_until_answered).collect::<Vec<_>>(), wins);
 }
