@@ -25,6 +25,10 @@ impl Pulse {
     pub(crate) fn beat(&self) {
         self.silent_ticks.store(0, Relaxed);
     }
+
+    pub(crate) fn is_excused(&self) -> bool {
+        self.excuses.load(Relaxed) > 0
+    }
 }
 
 /// While it is on, the peer is waiting for somebody else, and its silence is not held against it.
@@ -67,11 +71,16 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     pub(crate) fn new(timeout: Duration) -> Self {
+        Self::over(Arc::default(), timeout)
+    }
+
+    /// Watches a pulse that exists already.
+    pub(crate) fn over(pulse: Arc<Pulse>, timeout: Duration) -> Self {
         let tick = (timeout / TICKS_PER_TIMEOUT).max(Duration::from_millis(1));
         let mut ticks = tokio::time::interval(tick);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         ticks.reset();
-        Self { pulse: Arc::default(), ticks }
+        Self { pulse, ticks }
     }
 
     pub(crate) fn pulse(&self) -> &Arc<Pulse> {
@@ -82,8 +91,8 @@ impl Watchdog {
     pub(crate) fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             ready!(self.ticks.poll_tick(cx));
-            let Pulse { silent_ticks, excuses } = &*self.pulse;
-            if excuses.load(Relaxed) == 0 && silent_ticks.fetch_add(1, Relaxed) >= TICKS_PER_TIMEOUT
+            let pulse = &self.pulse;
+            if !pulse.is_excused() && pulse.silent_ticks.fetch_add(1, Relaxed) >= TICKS_PER_TIMEOUT
             {
                 return Poll::Ready(());
             }

@@ -16,6 +16,7 @@ use hyper_util::server::conn::auto;
 use pin_project_lite::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::streams::Streams;
 use crate::net::{Bell, Excuse, Lingering, Watchdog};
 use crate::server::Client;
 
@@ -51,16 +52,16 @@ pub(crate) async fn serve<F, B>(
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
     let mut watchdog = Watchdog::new(client.timeout);
-    let pulse = watchdog.pulse().clone();
-    let service = service_fn(move |request| {
-        let mut our_turn = Excuse::new(&pulse, true);
+    let streams = Streams::new(watchdog.pulse().clone(), client.timeout);
+    let mut builder = auto::Builder::new(streams.clone());
+    let service = service_fn(move |request: Request<Incoming>| {
+        let mut our_turn = streams.begin(request.version());
         answer(request).map(|response| {
             our_turn.set(false);
             Ok::<_, Infallible>(response.map(|body| Attended { body, our_turn }))
         })
     });
 
-    let mut builder = auto::Builder::new(ThisThread);
     // Copying a small body behind its head is cheaper than a vectored write.
     builder.http1().writev(false).max_buf_size(BUFFER_BYTES);
     builder.http1().half_close(hang_up == HangUp::Ignored);
@@ -90,16 +91,6 @@ pub(crate) async fn serve<F, B>(
         Poll::Pending
     })
     .await;
-}
-
-/// Runs the streams of an HTTP/2 connection on the connection's worker.
-#[derive(Clone, Copy)]
-struct ThisThread;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
-    fn execute(&self, stream: F) {
-        tokio::task::spawn_local(stream);
-    }
 }
 
 pin_project! {

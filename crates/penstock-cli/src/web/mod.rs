@@ -3,9 +3,11 @@
 mod body;
 mod connection;
 mod endpoint;
+pub(crate) mod host;
 mod openapi;
 mod reply;
 mod routes;
+mod streams;
 mod token;
 
 pub(crate) use body::{MAX_BODY_BYTES, read_body, read_json};

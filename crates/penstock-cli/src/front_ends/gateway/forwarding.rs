@@ -59,7 +59,7 @@ impl Forwarding {
         self.app.settings.trusted_proxies.iter().any(|network| network.contains(&self.peer))
     }
 
-    fn speaks_of_client(&self, name: &HeaderName) -> bool {
+    pub(super) fn speaks_of_client(&self, name: &HeaderName) -> bool {
         // CGI and its heirs read `_` in a name as `-`.
         let begins = |prefix: &str| {
             let name = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });

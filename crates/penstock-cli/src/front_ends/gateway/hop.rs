@@ -4,21 +4,10 @@ use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
-
-/// Where the request's target names a host, as it does in HTTP/2, makes `Host` say the same.
-///
-/// The rules and the upstream must not be shown different hosts.
-pub(super) fn name_host<B>(request: &mut Request<B>) {
-    let Some(authority) = request.uri().authority() else { return };
-    let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
-    if let Ok(host) = HeaderValue::from_str(without_user) {
-        request.headers_mut().insert(HOST, host);
-    }
-}
 
 /// Removes the hop-by-hop headers, and those that `Connection` names.
 pub(super) fn strip(headers: &mut HeaderMap) {
@@ -27,7 +16,7 @@ pub(super) fn strip(headers: &mut HeaderMap) {
         let http::header::Entry::Occupied(entry) = headers.entry(&name) else { return };
         if name == CONNECTION {
             let values: smallvec::SmallVec<[_; 1]> = entry.remove_entry_mult().1.collect();
-            remove_named(headers, values.iter().flat_map(tokens));
+            named_in(values.iter()).for_each(|name| drop(headers.remove(name)));
         } else {
             entry.remove();
             if name == TRANSFER_ENCODING {
@@ -36,6 +25,11 @@ pub(super) fn strip(headers: &mut HeaderMap) {
             }
         }
     }
+}
+
+/// The headers that `Connection` names as meant for this hop alone, beyond those that always are.
+pub(super) fn private_names(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
+    named_in(headers.get_all(CONNECTION).iter())
 }
 
 /// The items of a comma-separated header.
@@ -81,14 +75,13 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     NAMES.contains(name)
 }
 
-fn remove_named<'a>(headers: &mut HeaderMap, names: impl Iterator<Item = &'a [u8]>) {
-    for name in names {
-        // `Keep-Alive` goes in any case, and `Host` is the request's, whatever a client says.
-        if !name.eq_ignore_ascii_case(b"keep-alive")
-            && !name.eq_ignore_ascii_case(b"host")
-            && let Ok(name) = str::from_utf8(name)
-        {
-            headers.remove(name);
-        }
-    }
+fn named_in<'a>(lines: impl Iterator<Item = &'a HeaderValue>) -> impl Iterator<Item = HeaderName> {
+    let is_option = |word: &[u8]| {
+        word.eq_ignore_ascii_case(b"keep-alive") || word.eq_ignore_ascii_case(b"close")
+    };
+    let words = lines.flat_map(tokens).filter(move |word| !is_option(word));
+    // `Host` is the request's, whatever a client says.
+    words
+        .filter_map(|word| HeaderName::from_bytes(word).ok())
+        .filter(|name| name != HOST && !is_hop_by_hop(name))
 }

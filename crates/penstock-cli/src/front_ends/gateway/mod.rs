@@ -1,5 +1,6 @@
 //! The gateway: the tower layer around a reverse proxy.
 
+mod ambiguity;
 mod forwarding;
 mod hop;
 mod proxy;
@@ -89,11 +90,11 @@ impl Gateway {
     ) {
         let forwarding = Forwarding::new(self.app.clone(), client.peer.ip(), &scheme);
         let proxy = Proxy::new(self.upstreams.clone(), forwarding);
-        let limited = RefCell::new(self.layer.layer(proxy).with_peer(client.peer));
+        let limited = RefCell::new(self.layer.layer(proxy.clone()).with_peer(client.peer));
         let tunnel = Rc::new(Tunnel::default());
 
         web::serve(stream, &client, web::HangUp::Cancels, |mut request| {
-            hop::name_host(&mut request);
+            ambiguity::resolve(&mut request, proxy.forwarding());
             let offer = tunnel.offer(&mut request);
             // The proxy is always ready, and so the layer is too.
             limited.borrow_mut().call(request).map(|Ok(response)| match offer {

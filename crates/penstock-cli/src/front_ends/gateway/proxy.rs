@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use http::header::{CONTENT_TYPE, HOST, TE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::header::{CONTENT_TYPE, TE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 
 use super::forwarding::Forwarding;
 use super::upstream::{Download, Protocol, Upstreams};
-use super::{hop, websocket};
+use super::{ambiguity, hop, websocket};
 use crate::web::{Failure, Reply};
 
 /// The upstream's body, or our own account of why there is none.
@@ -32,6 +32,10 @@ impl Proxy {
     pub(super) fn new(upstreams: Arc<Upstreams>, forwarding: Forwarding) -> Self {
         Self(Arc::new(Inner { upstreams, forwarding }))
     }
+
+    pub(super) fn forwarding(&self) -> &Forwarding {
+        &self.0.forwarding
+    }
 }
 
 impl tower_service::Service<Request<Incoming>> for Proxy {
@@ -44,7 +48,7 @@ impl tower_service::Service<Request<Incoming>> for Proxy {
     }
 
     fn call(&mut self, mut request: Request<Incoming>) -> Self::Future {
-        if let Err(failure) = refuse_the_ambiguous(&request) {
+        if let Err(failure) = ambiguity::refuse(&request) {
             return Box::pin(std::future::ready(Ok(own_reply(failure))));
         }
         let protocol = if is_grpc(&request) { Protocol::Grpc } else { Protocol::Http1 };
@@ -112,17 +116,6 @@ fn relay(
 
 fn own_reply(failure: Failure) -> Response<ProxyBody> {
     Reply::from(failure).map(Either::Right)
-}
-
-/// Refuses what the upstream might understand otherwise than the rules did.
-fn refuse_the_ambiguous<B>(request: &Request<B>) -> Result<(), Failure> {
-    if request.method() == Method::CONNECT {
-        return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, "the gateway does not tunnel"));
-    }
-    if request.headers().get_all(HOST).iter().nth(1).is_some() {
-        return Err(Failure::bad_request("the request has more than one `Host` header"));
-    }
-    Ok(())
 }
 
 fn is_grpc<B>(request: &Request<B>) -> bool {

@@ -94,6 +94,20 @@ fn a_target_that_names_a_host_goes_to_the_upstream_all_the_same() {
 }
 
 #[test]
+fn every_ordinary_host_passes() {
+    for host in ["Shop.example.:8080", "my_app-1", "192.0.2.1", "[2001:db8::1]:80"] {
+        assert_eq!(seen_upstream("", "/", &[("host", host)]).header("host"), Some(host));
+    }
+}
+
+#[test]
+fn a_header_with_underscores_passes_unless_it_doubles_another() {
+    let sent = [("x-api-key", "counted"), ("x_api_key", "served"), ("x_trace", "1")];
+    let seen = seen_upstream("", "/", &sent);
+    assert_eq!(sent.map(|(name, _)| seen.header(name)), [Some("counted"), None, Some("1")]);
+}
+
+#[test]
 fn an_http_1_0_client_needs_no_host() {
     let origin = Origin::ok();
     let server = open_gateway(&origin, "");
@@ -112,6 +126,11 @@ fn what_could_be_read_two_ways_never_reaches_the_upstream_so() {
     };
     assert_eq!(status("GET", "/", &[("host", "a"), ("host", "b")]), 400);
     assert_eq!(status("POST", "/", &[("content-length", "1"), ("content-length", "2")]), 400);
+    for host in ["a@shop", "shop, a", "shop/", "shop..", "[shop]:80", "sh%6fp"] {
+        assert_eq!(status("GET", "/", &[("host", host)]), 400, "{host}");
+    }
+    assert_eq!(status("GET", "login", &[]), 400);
+    assert_eq!(status("POST", "/", &[("transfer-encoding", "gzip, chunked")]), 501);
     assert_eq!(status("CONNECT", &origin.address.to_string(), &[]), 501);
     assert!(origin.requests().is_empty());
 

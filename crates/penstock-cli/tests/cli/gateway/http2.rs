@@ -150,3 +150,43 @@ fn clients_that_do_not_read_cannot_stall_the_calls_of_others() {
         chat_through(&server, Duration::from_millis(300)).await;
     });
 }
+
+#[test]
+fn an_unread_response_loses_its_slot_however_busy_the_connection_is() {
+    let origin = Origin::answering(|_, wire| {
+        wire.send(super::CHUNKED);
+        while wire.send_chunk(&"x".repeat(1 << 16)) {}
+    });
+    let rules = "timeouts: { client: 1s }\nrules: [{ name: exports, concurrency: 1 }]";
+    let server = Setup::gateway(&origin, rules).start();
+    in_time(async {
+        let mut client = http2::over(stream_to(&server).await).await;
+        let mut get = async || {
+            let request = Request::get("http://localhost/").body(Full::<Bytes>::default());
+            client.send_request(request.unwrap()).await.unwrap()
+        };
+        let unread = get().await;
+        while get().await.status() == 429 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        assert!(unread.collect().await.is_err());
+    });
+}
+
+#[test]
+fn a_grpc_call_that_the_upstreams_decline_takes_none_out_of_turn() {
+    let authority = Authority::new();
+    let origins = ["first", "second"]
+        .map(|name| super::tls::https_origin(&authority, move |_, wire| wire.respond(200, name)));
+    let urls = origins.each_ref().map(|each| format!("https://localhost:{}", each.address.port()));
+    let ca = authority.path("ca.pem");
+    let rules = format!("upstream: {urls:?}\nupstream_ca: {ca:?}\nworkers: 1\n{AMPLE}");
+    let server = Setup::new(&rules).listen("gateway").start();
+    in_time(async {
+        let mut client = http2::over(stream_to(&server).await).await;
+        let call = grpc_call(Full::<Bytes>::default());
+        assert_eq!(client.send_request(call).await.unwrap().status(), 502);
+    });
+    let mut client = server.connect("gateway");
+    assert_eq!([(); 2].map(|()| client.get("/").text().to_owned()), ["second", "first"]);
+}

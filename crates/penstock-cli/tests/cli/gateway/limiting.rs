@@ -51,6 +51,22 @@ fn behind_a_trusted_proxy_a_client_is_one_client_on_any_port() {
 }
 
 #[test]
+fn naming_a_header_in_connection_gains_nothing() {
+    let origin = Origin::ok();
+    let rules = "trusted_proxies: 127.0.0.1
+rules: [{ name: per-key, key: header.x-api-key, limit: 1/min }]";
+    let server = Setup::gateway(&origin, rules).start();
+    let status = |key, private| {
+        let sent = [("x-forwarded-for", "192.0.2.1"), ("x-api-key", key), ("connection", private)];
+        server.connect("gateway").request("GET", "/", &sent, "").status()
+    };
+    // The upstream would see no key and so refuse none, however many are invented.
+    assert_eq!(status("invented-1", "X-Api-Key"), 200);
+    assert_eq!(status("invented-2", "X-Api-Key"), 429);
+    assert_eq!(status("invented-3", "x-api-key, x-forwarded-for"), 429);
+}
+
+#[test]
 fn no_spelling_of_a_path_escapes_and_the_upstream_gets_the_original() {
     let origin = Origin::ok();
     let rules = "rules: [{ name: login, match: { path: /api/login }, limit: 3/min }]";

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use penstock_harness::http::{Origin, Wire};
+use penstock_harness::http::{Message, Origin, Wire};
 use penstock_harness::process::Process;
 use penstock_harness::wait;
 use rustls::{ServerConnection, StreamOwned};
@@ -10,6 +10,24 @@ use rustls::{ServerConnection, StreamOwned};
 use super::open_gateway;
 use crate::support::certificates::Authority;
 use crate::support::{AMPLE, Setup};
+
+/// An origin that speaks HTTP/1.1 under TLS, and declines any other protocol.
+pub(super) fn https_origin(
+    authority: &Authority,
+    answer: impl Fn(&Message, &mut Wire<StreamOwned<ServerConnection, TcpStream>>)
+    + Send
+    + Sync
+    + 'static,
+) -> Origin {
+    let config = authority.server("http/1.1");
+    Origin::raw(move |stream| {
+        let connection = ServerConnection::new(config.clone()).unwrap();
+        let mut wire = Wire::over(StreamOwned::new(connection, stream));
+        while let Some(request) = wire.receive() {
+            answer(&request, &mut wire);
+        }
+    })
+}
 
 #[test]
 fn clients_are_served_over_tls_and_a_renewal_needs_no_restart() {
@@ -36,13 +54,8 @@ fn a_handshake_that_stalls_is_closed() {
 #[test]
 fn an_https_upstream_must_prove_its_name() {
     let (authority, stranger) = (Authority::new(), Authority::new());
-    let config = authority.server("http/1.1");
-    let origin = Origin::raw(move |stream| {
-        let connection = ServerConnection::new(config.clone()).unwrap();
-        let mut wire = Wire::over(StreamOwned::new(connection, stream));
-        while let Some(request) = wire.receive() {
-            wire.respond(200, request.header("host").unwrap());
-        }
+    let origin = https_origin(&authority, |request, wire| {
+        wire.respond(200, request.header("host").unwrap());
     });
     let port = origin.address.port();
     let through = |host, trusted: &Authority| {

@@ -11,8 +11,8 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Uri, Version};
 use hyper_util::rt::TokioIo;
 use penstock_policy::Settings;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use rustls::{AlertDescription, ClientConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -75,10 +75,10 @@ impl Endpoint {
         self.alive.load(Relaxed)
     }
 
-    /// Opens a connection. If that fails, the endpoint counts as dead until one succeeds.
+    /// Opens a connection. If the endpoint cannot be reached, it counts as dead until it can.
     pub(super) async fn connect(self: &Arc<Self>, protocol: Protocol) -> Result<Stream, Fault> {
         let stream = self.try_connect(protocol).await;
-        if stream.is_err() && self.alive.swap(false, Relaxed) {
+        if !shows_life(&stream) && self.alive.swap(false, Relaxed) {
             tokio::spawn(self.clone().probe(protocol));
         }
         stream.map_err(Fault::Unreachable)
@@ -103,11 +103,11 @@ impl Endpoint {
             let connector = if protocol == Protocol::Grpc { http2 } else { http1 };
             connector.connect(name.clone(), stream).await.map(Box::new).map(Either::Right)
         });
-        let stream = stream.await??;
-        if !self.alive.swap(true, Relaxed) {
+        let stream = stream.await?;
+        if shows_life(&stream) && !self.alive.swap(true, Relaxed) {
             tracing::info!("upstream {self} is back");
         }
-        Ok(TokioIo::new(stream))
+        stream.map(TokioIo::new)
     }
 
     /// Gives the request the version, target and host that it needs on this hop.
@@ -130,8 +130,18 @@ impl Endpoint {
             }
         }
         target.path_and_query = request.uri().path_and_query().cloned();
-        *request.uri_mut() = Uri::from_parts(target).unwrap_or_default();
+        let target = Uri::from_parts(target).ok().filter(|target| !target.path().is_empty());
+        *request.uri_mut() = target.unwrap_or_default();
     }
+}
+
+/// An upstream that declines a protocol is alive. The client chooses the protocol, and must not be
+/// able to take an upstream out of turn.
+fn shows_life<T>(attempt: &io::Result<T>) -> bool {
+    let declined = rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol);
+    attempt.as_ref().err().is_none_or(|error| {
+        error.get_ref().and_then(|cause| cause.downcast_ref()) == Some(&declined)
+    })
 }
 
 impl Tls {

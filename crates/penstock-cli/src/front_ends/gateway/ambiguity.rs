@@ -1,0 +1,67 @@
+//! The rules and the upstream must read a request alike, or the difference is a way past a limit.
+
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
+
+use super::forwarding::Forwarding;
+use super::hop;
+use crate::web::Failure;
+
+/// Leaves one reading of what has two. It comes before the rules.
+pub(super) fn resolve<B>(request: &mut Request<B>, forwarding: &Forwarding) {
+    name_host(request);
+    let headers = request.headers_mut();
+    // The upstream will not get these, so a key among them must not count. Those that the gateway
+    // writes anew stay, lest a client hide its address or its body's length from the rules.
+    let private = hop::private_names(headers)
+        .filter(|name| name != CONTENT_LENGTH && !forwarding.speaks_of_client(name));
+    let doubles = headers.keys().filter(|name| is_double(name, headers)).cloned();
+    for name in private.chain(doubles).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+/// Where the request's target names a host, as it does in HTTP/2, makes `Host` say the same.
+fn name_host<B>(request: &mut Request<B>) {
+    let Some(authority) = request.uri().authority() else { return };
+    let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
+    if let Ok(host) = HeaderValue::from_str(without_user) {
+        request.headers_mut().insert(HOST, host);
+    }
+}
+
+/// CGI and its heirs read `_` in a name as `-`, and may then prefer this header to the other.
+fn is_double(name: &HeaderName, headers: &HeaderMap) -> bool {
+    name.as_str().as_bytes().contains(&b'_')
+        && headers.contains_key(name.as_str().replace('_', "-"))
+}
+
+/// Refuses what has no reading that all upstreams share.
+pub(super) fn refuse<B>(request: &Request<B>) -> Result<(), Failure> {
+    let unsupported = |message| Err(Failure::new(StatusCode::NOT_IMPLEMENTED, message));
+    let headers = request.headers();
+    let mut hosts = headers.get_all(HOST).iter();
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter().flat_map(hop::tokens);
+    if request.method() == Method::CONNECT {
+        unsupported("the gateway does not tunnel")
+    } else if codings.any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+        unsupported("the only `Transfer-Encoding` that the gateway reads is chunked")
+    } else if request.uri().path_and_query().is_none() {
+        Err(Failure::bad_request("the request's target has no path"))
+    } else if !hosts.next().is_none_or(|host| is_host(host.as_bytes())) || hosts.next().is_some() {
+        Err(Failure::bad_request("`Host` must be one name or address, with or without a port"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Some server finds the host `shop` in each of `a@shop`, `shop, a`, `shop/`, `shop..` and `[shop]`.
+fn is_host(host: &[u8]) -> bool {
+    let is_in_address = |byte: &u8| byte.is_ascii_hexdigit() || b":.]".contains(byte);
+    let is_in_name =
+        |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':');
+    match host {
+        [b'[', address @ ..] => address.iter().all(is_in_address),
+        name => name.iter().all(is_in_name) && !name.windows(2).any(|pair| pair == b".."),
+    }
+}
