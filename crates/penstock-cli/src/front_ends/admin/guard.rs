@@ -3,13 +3,10 @@
 //! A page on another site can send a request here, which shows in `Origin` or `Sec-Fetch-Site`. Or
 //! it can point its own name at this address, and then only `Host` gives it away.
 
-use std::net::IpAddr;
-
-use http::header::{HOST, ORIGIN};
-use http::uri::Authority;
+use http::header::ORIGIN;
 use http::{HeaderName, Method, Request, StatusCode};
 
-use crate::web::Failure;
+use crate::web::{Failure, host};
 
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 const SEC_FETCH_DEST: HeaderName = HeaderName::from_static("sec-fetch-dest");
@@ -25,11 +22,11 @@ impl Guard {
     /// `is_page` is whether the request is for something that a link may lead to.
     pub(super) fn check<B>(self, request: &Request<B>, is_page: bool) -> Result<(), Failure> {
         let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
-        let host = request.uri().authority().map(Authority::as_str).or(header(HOST));
+        let host = host::of(request);
 
         // Prometheus finds a port that is open to the network by its name.
         let is_scrape = !self.is_on_loopback && request.uri().path() == "/metrics";
-        if !self.has_token && !is_scrape && !host.is_none_or(cannot_be_borrowed) {
+        if !self.has_token && !is_scrape && host.is_some_and(host::can_be_borrowed) {
             return Err(forbidden(
                 "`Host` must be an IP address or localhost; to use a name, set `admin_token`",
             ));
@@ -51,13 +48,6 @@ impl Guard {
     }
 }
 
-fn cannot_be_borrowed(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_start_matches('[').trim_end_matches([']', '.']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
-    })
-}
-
 fn is_origin_of(origin: &str, host: Option<&str>) -> bool {
     let origin = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
     origin.zip(host).is_some_and(|(origin, host)| origin.eq_ignore_ascii_case(host))
@@ -74,7 +64,7 @@ mod tests {
     #[test]
     fn an_open_port_on_the_network_is_scraped_by_name_but_not_steered() {
         let passes = |is_on_loopback, path| {
-            let request = Request::get(path).header(HOST, "penstock.prod.svc:8082").body(());
+            let request = Request::get(path).header("host", "penstock.prod.svc:8082").body(());
             Guard { has_token: false, is_on_loopback }.check(&request.unwrap(), false).is_ok()
         };
         assert!(passes(false, "/metrics"));

@@ -1,6 +1,7 @@
 //! The api port, where programs ask for decisions.
 
 mod check;
+mod guard;
 mod reservations;
 mod reserve;
 mod shapes;
@@ -17,12 +18,13 @@ use crate::server::{App, Listener};
 use crate::web::{
     ANY_OTHER_STATUS, Call, Content, Endpoint, Endpoints, Failure, Port, Reply, Routes, Site,
 };
+use guard::Guard;
 use reservations::Reservations;
 
 const PORT: Port = Port {
     name: "api",
     about: "Where programs ask for decisions. `api_token` guards it. Durations are milliseconds.",
-    failures: &[],
+    failures: &[(403, "No token is set, and a web page may have sent this")],
 };
 
 fn endpoints() -> Endpoints<Api> {
@@ -76,7 +78,8 @@ fn endpoints() -> Endpoints<Api> {
             .about("settle", "Give a reservation its true cost, or cancel it")
             .takes::<reserve::Settlement>()
             .answers::<reserve::Settled>(200, "Settled")
-            .fails(404, "It is settled already, has expired, or is another node's")
+            .fails(404, "It is settled already, or has expired")
+            .fails(421, "Another node made it, or this one before a restart; nothing has changed")
             .fails(503, "The store was not reached, so the estimate may stand"),
         authorizing("/v1/auth")
             .about(
@@ -105,6 +108,7 @@ pub(super) fn listener(
         app: app.clone(),
         endpoints: Arc::new(endpoints()),
         reservations,
+        guard: Guard::new(address, app.settings.client_ip_header.clone()),
         auth: ForwardAuth::new(app),
     };
     Listener::bind("api", address, move || Site(api.clone()))
@@ -115,6 +119,7 @@ struct Api {
     app: Arc<App>,
     endpoints: Arc<Endpoints<Self>>,
     reservations: Arc<Reservations>,
+    guard: Guard,
     auth: ForwardAuth,
 }
 
@@ -129,10 +134,14 @@ impl Routes for Api {
     // so only the hottest handlers are called here, ahead of the table.
     async fn route(&self, call: &mut Call) -> Result<Reply, Failure> {
         let App { settings, gate, .. } = &*self.app;
-        call.authorize(settings.api_token.as_ref())?;
+        let is_auth = forward_auth::serves(call.request.uri().path());
+        match &settings.api_token {
+            None => self.guard.check(&call.request, is_auth)?,
+            token => call.authorize(token.as_ref())?,
+        }
         match call.request.uri().path() {
             "/v1/check" if call.request.method() == Method::POST => check::one(gate, call).await,
-            path if forward_auth::serves(path) => Ok(self.auth.answer(call)?.await),
+            _ if is_auth => Ok(self.auth.answer(call)?.await),
             _ if sales::is_purchase(&call.request) => Box::pin(sales::buy(&self.app, call)).await,
             _ => Box::pin(self.endpoints.answer(self, call)).await,
         }

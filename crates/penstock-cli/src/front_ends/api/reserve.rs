@@ -8,7 +8,7 @@ use penstock_policy::{CheckRequest, Via};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::reservations::MAX_OPEN;
+use super::reservations::{Absent, MAX_OPEN};
 use super::{Api, check};
 use crate::web::{Call, Failure, Reply, json, read_body, read_json};
 
@@ -28,7 +28,6 @@ pub(super) async fn reserve(api: &Api, call: &mut Call) -> Result<Reply, Failure
             format_args!("{MAX_OPEN} reservations are open: settle some, or lower `ttlMs`");
         Failure::new(StatusCode::SERVICE_UNAVAILABLE, message)
     })?;
-    let secret = secret()?;
 
     let mut verdict = api.app.gate.reserve(&request, request.ask(Via::Api)).await;
     if !verdict.is_allowed() {
@@ -36,7 +35,7 @@ pub(super) async fn reserve(api: &Api, call: &mut Call) -> Result<Reply, Failure
     }
     // A delayed caller starts its work only after the wait.
     let lifetime = verdict.wait().saturating_add(Duration::from_millis(ttl_ms));
-    let id = api.reservations.keep(place, verdict.take_hold(), secret, lifetime);
+    let id = api.reservations.keep(place, verdict.take_hold(), lifetime);
     Ok(check::answer(&verdict, |json| {
         let _ = write!(json, r#","reservation":"{id}","ttlMs":{ttl_ms}"#);
     }))
@@ -54,13 +53,6 @@ fn ttl_ms(json: Option<&str>) -> Result<u64, Failure> {
     }
 }
 
-fn secret() -> Result<u128, Failure> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(u128::from_le_bytes(bytes))
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend(
@@ -69,7 +61,7 @@ fn secret() -> Result<u128, Failure> {
 ))]
 pub(super) struct Settlement {
     /// The id from /v1/reserve.
-    #[schemars(pattern("^[0-9a-f]{1,16}-[0-9a-f]{1,32}$"))]
+    #[schemars(pattern("^[0-9a-f]{1,16}-[0-9a-f]{1,16}-[0-9a-f]{1,32}$"))]
     reservation: String,
     /// The true cost. Without it the estimate stands.
     #[schemars(range(max = u64::MAX))]
@@ -98,11 +90,8 @@ pub(super) async fn settle(api: &Api, call: &mut Call) -> Result<Reply, Failure>
     }
     let id = reservation.parse();
     let id = id.map_err(|_| Failure::bad_request("`reservation` is not an id from /v1/reserve"))?;
-    let hold = api.reservations.take(id).ok_or_else(|| {
-        Failure::not_found("`reservation` is settled already, has expired, or is another node's")
-    })?;
 
-    if let Some(mut hold) = hold {
+    if let Some(mut hold) = api.reservations.take(id)? {
         if let Some(status) = status {
             hold.status(status);
         }
@@ -114,4 +103,21 @@ pub(super) async fn settle(api: &Api, call: &mut Call) -> Result<Reply, Failure>
         adjusted.map_err(|error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     }
     Ok(json(StatusCode::OK, &Settled { settled: true }))
+}
+
+impl From<Absent> for Failure {
+    fn from(absent: Absent) -> Self {
+        match absent {
+            // Not 404, which a caller that retries rightly takes for "done already".
+            Absent::Elsewhere => Self::new(
+                StatusCode::MISDIRECTED_REQUEST,
+                "`reservation` was not settled: another node made it, or this one before a \
+                 restart. Send it to the node that answered /v1/reserve",
+            ),
+            Absent::Expired => Self::not_found(
+                "`reservation` has expired; unless it was settled in time, the estimate stands",
+            ),
+            Absent::Settled => Self::not_found("`reservation` is settled already"),
+        }
+    }
 }

@@ -101,6 +101,10 @@ fn inline<'a>(input: &'a [u8], words: &mut Words<'a>) -> Result<&'a [u8], Stop> 
     if words.last().is_some_and(|word| word.starts_with(b"HTTP/")) {
         return Err(Stop::Malformed("this port speaks the Redis protocol, not HTTP"));
     }
+    // Nor must what a page can put inside a TLS handshake.
+    if words.iter().copied().flatten().any(u8::is_ascii_control) {
+        return Err(Stop::Malformed("an inline command must be text; this port has no TLS"));
+    }
     if words.iter().any(|word| matches!(word, [b'"' | b'\'', ..])) {
         return Err(Stop::Malformed("an inline command cannot have quotes; use a Redis client"));
     }

@@ -1,5 +1,6 @@
 //! The api port.
 
 mod check;
+mod pages;
 mod reserve;
 mod tokens;

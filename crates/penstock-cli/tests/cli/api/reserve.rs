@@ -69,6 +69,15 @@ fn settling_twice_does_nothing() {
 }
 
 #[test]
+fn another_node_says_that_it_has_not_settled() {
+    let [home, other] = [(); 2].map(|()| limited("limit: 100/min"));
+    let id = reserve(&home, 40);
+    assert_eq!(settle(&other, &id, json!({ "cost": 10 })), 421);
+    assert_eq!(settle(&home, &id, json!({ "cost": 10 })), 200);
+    assert!(has_exactly(&home, 90));
+}
+
+#[test]
 fn a_refund_never_lands_in_a_later_window() {
     let server = limited("limit: 100/min, algorithm: fixed-window");
     server.clock.advance(Duration::from_secs(59));
@@ -115,8 +124,8 @@ fn a_status_settles_count_status() {
 fn a_bad_settlement_names_its_field_and_leaves_the_reservation_open() {
     let server = limited("limit: 100/min");
     let id = reserve(&server, 40);
-    let (expiry, _) = id.as_str().unwrap().split_once('-').unwrap();
-    assert_eq!(settle(&server, &json!(format!("{expiry}-{:032}", 0)), json!({})), 404);
+    let (known, _secret) = id.as_str().unwrap().rsplit_once('-').unwrap();
+    assert_eq!(settle(&server, &json!(format!("{known}-{:032}", 0)), json!({})), 404);
 
     for (path, body, says) in [
         ("/v1/settle", json!({ "reservation": id, "cost": -1 }), "cost"),

@@ -61,8 +61,13 @@ impl Site {
 
     fn assert_limits_end_users(&self) {
         let client = &mut self.client(2);
+        let from_a_page = [
+            ("host", "shop.example"),
+            ("origin", "https://shop.example"),
+            ("user-agent", "Mozilla/5.0"),
+        ];
         for remaining in ["2", "1", "0"] {
-            let allowed = client.request("POST", "/login", &[], "password");
+            let allowed = client.request("POST", "/login", &from_a_page, "password");
             assert_eq!((allowed.status(), allowed.text()), (200, "password"));
             assert_eq!(allowed.header("x-ratelimit-remaining"), Some(remaining));
             assert_eq!(

@@ -22,6 +22,7 @@ fn a_bad_frame_gets_a_protocol_error_after_the_replies_before_it() {
         ("*1\r\n$2\r\nPING\r\n", "a word is longer"),
         (&"x".repeat(5000), "an inline command may have at most"),
         ("CL.THROTTLE \"a b\" 1 1 1\r\n", "an inline command cannot have quotes"),
+        ("\x16\x03\x01\x02\0\nPING\n", "an inline command must be text"),
         ("POST / HTTP/1.1\r\n\r\nPING\r\n", "this port speaks the Redis protocol"),
     ] {
         let mut redis = Redis::connect(&server);
