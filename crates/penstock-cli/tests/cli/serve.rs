@@ -22,7 +22,7 @@ fn a_limit_and_an_upstream_are_enough() {
     let mut command = penstock();
     command.args(["serve", "--limit", "2/h", "--upstream", &origin.url()]);
     let folder = tempfile::tempdir().unwrap();
-    command.args(["--listen", &address.to_string()]).current_dir(&folder);
+    command.args(["--listen", &address.port().to_string()]).current_dir(&folder);
     let _server = Process::serving(&mut command, address);
 
     let mut client = Wire::connect(address);

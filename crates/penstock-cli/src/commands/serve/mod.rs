@@ -1,6 +1,5 @@
 //! `penstock serve`: runs the server until it is told to stop.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,7 +30,7 @@ pub(super) struct Args {
 
     /// With --limit: the gateway's address. No other port is then opened [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDRESS")]
-    listen: Option<SocketAddr>,
+    listen: Option<String>,
 
     /// With --limit: the folder in which usage is kept, or none [default: penstock-data]
     #[arg(long, value_name = "FOLDER")]
@@ -52,7 +51,7 @@ impl Args {
             "upstream": self.upstream,
             "rules": [{ "name": "per-ip", "key": "ip", "limit": limits }],
         });
-        if let Some(address) = self.listen {
+        if let Some(address) = &self.listen {
             rules["listen"] = json!({ "gateway": address });
         }
         if let Some(folder) = &self.data_dir {
