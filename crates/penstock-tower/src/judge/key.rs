@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use http::HeaderName;
+use http::header::{AUTHORIZATION, HeaderName};
 
 use super::Ruling;
 use super::limit::Case;
@@ -31,10 +31,15 @@ impl Key {
     }
 
     /// The text of a header. If it is repeated this is the first, as with [`http::HeaderMap::get`].
+    ///
+    /// Of `Authorization` only what follows the scheme counts, since a scheme has many spellings.
     pub fn header(name: HeaderName) -> Self {
+        let has_scheme = name == AUTHORIZATION;
         Self(Some(Arc::new(move |case| {
             let value = case.head.headers.get(&name).filter(|value| !value.is_empty())?;
-            Some(case.charge(&String::from_utf8_lossy(value.as_bytes())))
+            let text = String::from_utf8_lossy(value.as_bytes());
+            let parts = has_scheme.then(|| text.split_once([' ', '\t'])).flatten();
+            Some(case.charge(&parts.map_or(&*text, |(_, credentials)| credentials.trim_start())))
         })))
     }
 

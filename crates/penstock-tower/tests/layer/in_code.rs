@@ -56,6 +56,14 @@ async fn the_address_stands_in_for_a_missing_key() {
 }
 
 #[tokio::test]
+async fn a_token_is_one_key_however_its_scheme_is_spelled() {
+    let layer = layer("1/min", Key::header(http::header::AUTHORIZATION));
+    let spellings = ["Bearer a", "bearer a", "BEARER \t  a", "Bearer A"];
+    let requests = spellings.map(|value| get("/").header("authorization", value));
+    assert_eq!(statuses(&layer, requests).await, [200, 429, 429, 200]);
+}
+
+#[tokio::test]
 async fn the_peer_is_needed_only_when_it_is_the_key() {
     let user = Key::from_fn(|request| request.extensions.get::<u32>().copied());
     let requests =
