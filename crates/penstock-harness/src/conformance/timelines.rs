@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use penstock::store::{Change, Claim, Key, MemoryStore, Mode, Receipt, Request, Scope, Store};
-use penstock::{Algorithm, Decision, Limit, Slices};
+use penstock::{Decision, Limit, Slices};
 
 use super::{Subject, block_on};
 
@@ -86,7 +86,7 @@ impl<'a> Timeline<'a> {
                 self.tell(claim, (expected.mode, claim.cost, claim.decision));
                 assert_eq!(twin.decision, claim.decision, "{}", self.story.join("\n"));
                 self.last = claim.decision;
-                if is_charged && (expected.mode == Mode::Reserve || counts_slots(claim.limit)) {
+                if is_charged && (expected.mode == Mode::Reserve || claim.limit.is_concurrency()) {
                     self.open.push((*claim, [claim.receipt, twin.receipt]));
                 }
             }
@@ -158,7 +158,7 @@ impl<'a> Timeline<'a> {
     fn credit_or_overspend(&mut self) {
         let claim = self.any_claim();
         // Slots without a receipt could never be freed, so a shared store lets them lapse.
-        let overspends = self.random.bool() && !counts_slots(claim.limit);
+        let overspends = self.random.bool() && !claim.limit.is_concurrency();
         let change = if overspends { Change::Overspend } else { Change::Credit };
         self.adjust(claim, [change(claim.cost); 2]);
     }
@@ -209,10 +209,6 @@ fn variants(random: &mut Rng) -> Vec<Limit> {
     };
     let limits: Vec<_> = (0..30).filter_map(|_| variant(random)).take(3).collect();
     if limits.is_empty() { variants(random) } else { limits }
-}
-
-fn counts_slots(limit: &Limit) -> bool {
-    limit.algorithm() == Algorithm::Concurrency
 }
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {

@@ -90,11 +90,6 @@ impl Token {
     pub fn matches(&self, presented: &[u8]) -> bool {
         self.0.as_bytes().ct_eq(presented).into()
     }
-
-    /// The secret itself, for a client to send.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
 }
 
 impl Settings {

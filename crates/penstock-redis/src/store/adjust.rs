@@ -1,8 +1,8 @@
 //! Correcting and forgetting usage, wherever it was charged.
 
+use penstock::Limit;
 use penstock::algorithm::{Ask, Effect};
 use penstock::store::{Adjustment, Change, Key, Pending, StoreError};
-use penstock::{Algorithm, Limit};
 use smallvec::SmallVec;
 
 use super::batcher::Ticket;
@@ -29,7 +29,7 @@ impl Shared {
                 self.local.adjust(adjustment, self.fleet.member());
             }
             tickets.extend(self.adjust_in_redis(adjustment));
-            if !is_concurrency(adjustment.limit) {
+            if !adjustment.limit.is_concurrency() {
                 self.forget_refusals_of(place);
             }
         }
@@ -43,11 +43,11 @@ impl Shared {
         let action = match change {
             Change::Overspend(permits @ 1..) => {
                 let ask = Ask::charge(permits).with(Effect::Force);
-                let holder = if is_concurrency(limit) { self.slots.new_holder() } else { 0 };
+                let holder = if limit.is_concurrency() { self.slots.new_holder() } else { 0 };
                 Action::Ask { limit: limit.clone(), ask, holder }
             }
             _ if change.returned() == 0 => return None,
-            _ if is_concurrency(limit) => self.slots.free(change.receipt()?, change.returned()),
+            _ if limit.is_concurrency() => self.slots.free(change.receipt()?, change.returned()),
             _ => Action::GiveBack { limit: limit.clone(), change },
         };
         Some(self.batcher.submit_one(Step { place, action }))
@@ -62,17 +62,13 @@ impl Shared {
             self.forget_refusals_of(place);
             ticket
         };
-        all_done(limits.iter().filter(|limit| !is_concurrency(limit)).map(forget).collect())
+        all_done(limits.iter().filter(|limit| !limit.is_concurrency()).map(forget).collect())
     }
 
     /// Call this after queueing the change, so that whatever is asked from now on sees it.
     pub(super) fn forget_refusals_of(&self, place: Place) {
         self.refusals.iter().for_each(|refusals| refusals.forget_those_of(place));
     }
-}
-
-fn is_concurrency(limit: &Limit) -> bool {
-    limit.algorithm() == Algorithm::Concurrency
 }
 
 fn all_done(tickets: SmallVec<[Ticket; 3]>) -> Done {

@@ -345,7 +345,7 @@ impl Drop for Attempt<'_, '_> {
 }
 
 fn holds_slots(claim: &Claim<'_>) -> bool {
-    claim.limit.algorithm() == Algorithm::Concurrency && claim.cost > 0
+    claim.limit.is_concurrency() && claim.cost > 0
 }
 
 /// Permits from a lease have no receipt, no turn in a queue and no price of their own.

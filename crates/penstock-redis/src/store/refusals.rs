@@ -6,9 +6,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use penstock::Limit;
 use penstock::algorithm::Mechanism;
 use penstock::store::Request;
-use penstock::{Algorithm, Limit};
 use smallvec::SmallVec;
 
 use super::attempt::Remote;
@@ -93,9 +93,7 @@ impl Refusals {
     ) {
         let claims = || remote.iter().map(|remote| &request.claims[remote.claim]);
         // A slot can come free at any moment, so the want of one has no time for which it holds.
-        if claims()
-            .any(|it| it.limit.algorithm() == Algorithm::Concurrency && !it.decision.is_allowed())
-        {
+        if claims().any(|it| it.limit.is_concurrency() && !it.decision.is_allowed()) {
             return self.forget(stamp);
         }
         let retry = claims().filter_map(|claim| claim.decision.retry_after()).max();

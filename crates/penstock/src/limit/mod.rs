@@ -142,6 +142,12 @@ impl Limit {
         self.algorithm
     }
 
+    /// Whether it caps what is in flight, rather than a rate.
+    #[inline]
+    pub fn is_concurrency(&self) -> bool {
+        self.algorithm == Algorithm::Concurrency
+    }
+
     /// The rate as written. A concurrency limit has none.
     pub fn rate(&self) -> Option<Rate> {
         self.rate

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::line::{Line, Wakers};
-use crate::algorithm::{Ask, Change, Effect, Mechanism, Now, Receipt, all_or_nothing};
+use crate::algorithm::{Ask, Change, Effect, Now, Receipt, all_or_nothing};
 use crate::clock::micros;
 use crate::table::Digest;
 use crate::{Decision, Limit, Limits, Outcome};
@@ -47,7 +47,7 @@ pub(super) struct Charge {
 
 impl Charge {
     pub(super) fn holds_slot(&self) -> bool {
-        self.limits.iter().any(is_slots)
+        self.limits.iter().any(Limit::is_concurrency)
     }
 }
 
@@ -58,10 +58,6 @@ pub(super) enum Ending {
     Settle(u64),
     /// Its turn never came.
     Withdraw,
-}
-
-pub(super) fn is_slots(limit: &Limit) -> bool {
-    matches!(limit.mechanism, Mechanism::Concurrency(_))
 }
 
 impl Desk<'_> {
@@ -97,7 +93,7 @@ impl Desk<'_> {
             smallvec![Default::default(); limits.len()];
         all_or_nothing(limits.len(), ask.effect, |index, effect| {
             let limit = &limits[index];
-            let ask = match (is_slots(limit), on_slots) {
+            let ask = match (limit.is_concurrency(), on_slots) {
                 (false, _) => ask.with(effect),
                 (true, Effect::Peek) => Ask::charge(1).with(Effect::Peek),
                 (true, _) => Ask { reserve: true, ..Ask::charge(1).with(effect) },
@@ -107,7 +103,7 @@ impl Desk<'_> {
         });
         let (governing, decision) =
             Decision::governing(answers.iter().map(|answer| answer.0)).unwrap_or_default();
-        let holds_slot = on_slots != Effect::Peek && limits.iter().any(is_slots);
+        let holds_slot = on_slots != Effect::Peek && limits.iter().any(Limit::is_concurrency);
         let charged = decision.is_allowed() && ask.effect != Effect::Peek;
         let charge = (charged && (ask.reserve || holds_slot)).then(|| Charge {
             cost: ask.cost,
@@ -129,7 +125,7 @@ impl Desk<'_> {
         let refundable = charge.reserved_at.is_none_or(|resets| resets == self.line.resets);
         for (limit, &receipt) in charge.limits.iter().zip(&charge.receipts) {
             let change = match ending {
-                _ if is_slots(limit) => Change::Refund(1, receipt),
+                _ if limit.is_concurrency() => Change::Refund(1, receipt),
                 Ending::Withdraw if refundable => Change::Withdraw(receipt),
                 Ending::Settle(cost) if refundable && cost < charge.cost => {
                     Change::Refund(charge.cost - cost, receipt)
@@ -141,7 +137,7 @@ impl Desk<'_> {
         if let Ending::Settle(cost) = ending
             && cost > charge.cost
         {
-            for limit in self.limits.iter().filter(|limit| !is_slots(limit)) {
+            for limit in self.limits.iter().filter(|limit| !limit.is_concurrency()) {
                 self.usage.adjust(self.key, limit, Change::Overspend(cost - charge.cost));
             }
         }
@@ -152,7 +148,7 @@ impl Desk<'_> {
     pub(super) fn reset(&mut self) {
         self.recall_turns();
         self.line.resets += 1;
-        for limit in self.limits.iter().filter(|limit| !is_slots(limit)) {
+        for limit in self.limits.iter().filter(|limit| !limit.is_concurrency()) {
             self.usage.reset(self.key, limit);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::desk::{Desk, Usage, is_slots};
+use super::desk::{Desk, Usage};
 use super::line::{Line, Wakers};
 use crate::algorithm::{Ask, Now};
 use crate::table::Digest;
@@ -26,7 +26,8 @@ impl Special {
     #[cold]
     fn plain<'a>(&'a self, key: Digest, usual: &'a Limits) -> Option<&'a [Limit]> {
         let limits = self.own_limits.get(&key).unwrap_or(usual);
-        (!limits.iter().any(is_slots) && !self.lines.contains_key(&key)).then_some(limits)
+        (!limits.iter().any(Limit::is_concurrency) && !self.lines.contains_key(&key))
+            .then_some(limits)
     }
 }
 
@@ -128,7 +129,7 @@ impl Terms {
 
     /// Keeps `special` exactly as long as it is needed.
     fn review(&mut self) {
-        if self.limits.iter().any(is_slots) {
+        if self.limits.iter().any(Limit::is_concurrency) {
             self.special();
         } else {
             self.special.take_if(|it| it.own_limits.is_empty() && it.lines.is_empty());

@@ -6,7 +6,7 @@
 
 use std::task::Waker;
 
-use super::desk::{Charge, Desk, Judged, is_slots};
+use super::desk::{Charge, Desk, Judged};
 use super::line::{Ticket, Turn};
 use crate::algorithm::{Ask, Change, Effect, Mechanism, Patience};
 use crate::clock::micros;
@@ -148,7 +148,7 @@ impl Desk<'_> {
         ticket: &mut Option<Ticket>,
     ) -> Result<Step, Decision> {
         let books = left > 0 && self.may_book(want);
-        let needs_queue = |limit: &Limit| !is_slots(limit) && want.cost > limit.capacity();
+        let needs_queue = |limit: &Limit| !limit.is_concurrency() && want.cost > limit.capacity();
         let patience = if books {
             Patience::Exactly(left)
         } else if self.limits.iter().any(needs_queue) {

@@ -11,7 +11,7 @@ use super::{
     Adjustment, Change, Claim, Key, Mode, Pending, Receipt, Request, Scope, Sharing, Store,
     StoreError,
 };
-use crate::{Algorithm, Decision, IntoLimits, Limit, LimitError, Limits, Refused};
+use crate::{Decision, IntoLimits, LimitError, Limits, Refused};
 
 type Done = Pending<'static, Result<(), StoreError>>;
 
@@ -137,7 +137,7 @@ impl StoreLimiter {
 
     async fn decide(&self, key: Key, cost: u64, mode: Mode) -> Request<'_> {
         let claims = self.limits.iter().map(|limit| {
-            let cost = if counts_slots(limit) { u64::from(mode == Mode::Reserve) } else { cost };
+            let cost = if limit.is_concurrency() { u64::from(mode == Mode::Reserve) } else { cost };
             Claim { sharing: self.sharing, ..Claim::new(key, limit, cost) }
         });
         let mut request = Request { mode, max_wait: self.max_wait, ..Request::new(claims) };
@@ -185,7 +185,7 @@ impl StorePermit {
         let StoreLimiter { store, limits, sharing, .. } = &self.limiter;
         let changes = limits.iter().zip(self.receipts.drain(..)).filter_map(|(limit, receipt)| {
             let change = match cost.cmp(&self.estimate) {
-                _ if counts_slots(limit) => Change::Refund(1, receipt),
+                _ if limit.is_concurrency() => Change::Refund(1, receipt),
                 Ordering::Less => Change::Refund(self.estimate - cost, receipt),
                 Ordering::Equal => return None,
                 Ordering::Greater => Change::Overspend(cost - self.estimate),
@@ -200,10 +200,6 @@ impl Drop for StorePermit {
     fn drop(&mut self) {
         drop(self.end(self.estimate));
     }
-}
-
-fn counts_slots(limit: &Limit) -> bool {
-    limit.algorithm() == Algorithm::Concurrency
 }
 
 fn overall(request: &Request<'_>) -> Decision {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Adjustment, Claim, Key, Mode, Pending, Request, Secret, Store, StoreError};
 use crate::algorithm::{Now, all_or_nothing};
 use crate::table::{Account, BATCH, Changes, Locked, Table};
-use crate::{Algorithm, Clock, Limit, TableStats};
+use crate::{Clock, Limit, TableStats};
 
 /// A shard, and what has changed in it if that is being noted.
 type Part = Locked<Option<Box<Changes>>>;
@@ -55,7 +55,7 @@ impl MemoryStore {
             let claim = &mut request.claims[index];
             let part = &mut *locked[indexes.partition_point(|&index| index < shard_of(claim))];
             let account = account(claim.key, claim.limit);
-            if request.mode == Mode::Reserve || claim.limit.algorithm() == Algorithm::Concurrency {
+            if request.mode == Mode::Reserve || claim.limit.is_concurrency() {
                 (claim.decision, claim.receipt) = part.shard.reserve(account, ask);
             } else {
                 claim.decision = part.shard.decide(account, ask);
@@ -78,7 +78,7 @@ impl MemoryStore {
 #[inline]
 fn note_change(part: &mut Part, Account { key, limit, .. }: Account<'_>) {
     if let Some(changes) = &mut part.extra
-        && limit.algorithm() != Algorithm::Concurrency
+        && !limit.is_concurrency()
     {
         changes.note(key.of(limit), part.shard.len());
     }
