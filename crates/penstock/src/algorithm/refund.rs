@@ -120,7 +120,7 @@ impl Mechanism {
 
 impl Bucket {
     fn give_back(&self, state: &mut BucketState, now: u64, permits: u64, change: Change) {
-        if state.level.debt(now) == 0 {
+        if permits == 0 || state.level.debt(now) == 0 {
             return;
         }
         // A debt of time knows no permits, so they are priced at the rate that comes with the change.
