@@ -10,6 +10,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value, cmd, from_redis_value, from_redis_value_ref};
 use tokio::time::sleep;
 
+use super::sentinels::{self, Sentinel};
 use super::url::Address;
 use super::{Dialer, Router, SLOTS};
 use crate::Error;
@@ -32,22 +33,23 @@ impl Layout {
 /// Keeps a router's map true.
 pub(crate) struct Discovery {
     router: Arc<Router>,
-    sentinels: Vec<Option<MultiplexedConnection>>,
+    sentinels: Vec<Sentinel>,
     looks: usize,
 }
 
 impl Discovery {
     pub(crate) fn new(router: Arc<Router>) -> Self {
-        Self { sentinels: vec![None; router.dialer.endpoint.hosts.len()], router, looks: 0 }
+        Self { sentinels: Sentinel::all(&router.dialer), router, looks: 0 }
     }
 
-    /// Looks again whenever there is a reason. Sentinels are always asked, since a primary that
-    /// has been replaced goes on answering for a while.
+    /// Looks again whenever there is a reason.
     pub(crate) async fn run(mut self, mut found: bool) {
-        let has_sentinels = self.router.dialer.endpoint.service.is_some();
-        while !found || has_sentinels || self.router.is_cluster() {
+        if !self.sentinels.is_empty() {
+            join_all(self.sentinels.iter().map(|sentinel| self.follow(sentinel))).await;
+        }
+        while !found || self.router.is_cluster() {
             sleep(PAUSE).await;
-            if found && !has_sentinels && self.router.problem().is_none() {
+            if found && self.router.problem().is_none() {
                 self.router.dialer.map_is_stale.notified().await;
             }
             found = self.look().await.is_ok();
@@ -55,25 +57,24 @@ impl Discovery {
     }
 
     pub(crate) async fn look(&mut self) -> Result<(), Error> {
-        let dialer = self.router.dialer.clone();
-        let layout = match &dialer.endpoint.service {
-            Some(service) => self.ask_sentinels(&dialer, service).await,
-            None => self.ask_servers(&dialer).await,
+        join_all(self.sentinels.iter().map(Sentinel::refresh)).await;
+        let layout = match sentinels::primary(&self.sentinels) {
+            Some(primary) => primary.map(Layout::single),
+            None => self.ask_servers(&self.router.dialer.clone()).await,
         };
-        match layout {
-            Ok(layout) => self.router.adopt(layout),
-            Err(error) => return Err(self.router.note_lost(error)),
-        }
-        Ok(())
+        self.router.adopt(layout)
     }
 
-    /// Believes the Sentinel that knows of the latest failover.
-    async fn ask_sentinels(&mut self, dialer: &Dialer, service: &str) -> Result<Layout, Error> {
-        let sentinels = dialer.endpoint.hosts.iter().zip(&mut self.sentinels);
-        let answers = sentinels.map(|(address, kept)| ask_sentinel(dialer, address, kept, service));
-        let answers = join_all(answers).await.into_iter();
-        let latest = answers.max_by_key(|answer| answer.as_ref().ok().map(|(epoch, _)| *epoch));
-        Ok(Layout::single(latest.unwrap_or_else(|| Err(no_host()))?.1))
+    /// Asks for ever, since a primary that has been replaced goes on answering for a while. Each
+    /// Sentinel has its own pace, so that a silent one holds up no news.
+    async fn follow(&self, sentinel: &Sentinel) {
+        loop {
+            sleep(PAUSE).await;
+            sentinel.refresh().await;
+            if let Some(primary) = sentinels::primary(&self.sentinels) {
+                _ = self.router.adopt(primary.map(Layout::single));
+            }
+        }
     }
 
     /// Asks the connected servers in turn or, failing that, whoever first answers.
@@ -95,32 +96,6 @@ impl Discovery {
         });
         Ok(select_ok(answers).await?.0)
     }
-}
-
-/// The primary's address, and the epoch at which it became the primary.
-async fn ask_sentinel(
-    dialer: &Dialer,
-    address: &Address,
-    kept: &mut Option<MultiplexedConnection>,
-    service: &str,
-) -> Result<(u64, Address), Error> {
-    let mut connection = match kept.take() {
-        Some(connection) => connection,
-        None => dialer.dial(address, &dialer.endpoint.sentinel_login).await?,
-    };
-    let ask = |question| cmd("SENTINEL").arg(question).arg(service).take();
-    let answer = async {
-        let primary = ask("get-master-addr-by-name").query_async(&mut connection).await?;
-        let Some((host, port)) = primary else { return Ok(None) };
-        let fields: HashMap<String, String> = ask("master").query_async(&mut connection).await?;
-        let epoch = fields.get("config-epoch").and_then(|epoch| epoch.parse().ok());
-        Ok(Some((epoch.unwrap_or(0), Address { host, port })))
-    };
-    let answer = dialer.within_reason(address, answer).await?;
-    *kept = Some(connection);
-    answer.ok_or_else(|| {
-        Error::Config(format!("the Sentinel at {address} knows no primary named `{service}`"))
-    })
 }
 
 async fn ask_server(
@@ -166,8 +141,4 @@ async fn slot_owners(
         }
     }
     Ok(owners)
-}
-
-fn no_host() -> Error {
-    Error::Config("the Redis URL names no host".into())
 }

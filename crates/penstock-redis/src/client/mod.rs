@@ -4,6 +4,7 @@ mod dialer;
 mod discovery;
 mod node;
 mod router;
+mod sentinels;
 mod thread;
 mod url;
 

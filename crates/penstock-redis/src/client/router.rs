@@ -198,17 +198,16 @@ impl Router {
         nodes.entry(address).or_insert_with_key(start).clone()
     }
 
-    pub(super) fn adopt(&self, Layout { is_cluster, mut owners }: Layout) {
+    /// Takes a layout as its map, or notes why none was found.
+    pub(super) fn adopt(&self, layout: Result<Layout, Error>) -> Result<(), Error> {
+        let Layout { is_cluster, mut owners } =
+            layout.inspect_err(|error| self.lost.lock().clone_from(error))?;
         owners.sort_by_key(|(slots, _)| *slots.start());
         let mut nodes = self.nodes.lock();
         nodes.retain(|address, _| owners.iter().any(|(_, owner)| owner == address));
         let owners = owners.into_iter().map(|(slots, owner)| (slots, self.node(&mut nodes, owner)));
         self.map.store(Arc::new(Map { is_cluster, owners: owners.collect() }));
-    }
-
-    pub(super) fn note_lost(&self, error: Error) -> Error {
-        self.lost.lock().clone_from(&error);
-        error
+        Ok(())
     }
 
     pub(super) fn addresses(&self) -> Vec<Address> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use penstock_harness::redis::{RedisCluster, RedisSentinel, RedisServer};
 use penstock_harness::wait;
 use penstock_redis::RedisStore;
+use penstock_redis::redis::cmd;
 
 use crate::support::*;
 
@@ -55,6 +56,20 @@ fn a_primary_that_was_replaced_is_left_though_it_still_answers() {
     });
     traffic.until_exact();
     assert_usage_was_kept(&store);
+}
+
+#[test]
+fn a_silent_sentinel_does_not_hold_up_the_news_of_a_failover() {
+    let set = RedisSentinel::start();
+    let store = open(RedisStore::builder(&set.url()).timeout(wait::PATIENCE * 2));
+    set.sentinels[2].pause();
+    set.fail_over();
+
+    let (redis, port) = (store.redis(), set.servers[1].address().port().to_string());
+    wait::until("commands reach the new primary", || {
+        let setting = block_on(redis.run("", cmd("CONFIG").arg("GET").arg("port")));
+        setting.is_ok_and(|(_, its_port): (String, String)| its_port == port)
+    });
 }
 
 #[test]
