@@ -10,6 +10,7 @@ use std::time::Duration;
 use penstock::algorithm::{Ask, Patience};
 use penstock::store::{Adjustment, Change, Claim, Key, Receipt, Sharing};
 use penstock::{Algorithm, Decision, Limit, Outcome};
+use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::sharded::Sharded;
@@ -97,6 +98,14 @@ impl Leases {
         Some((lease.block.insert(Arc::new(block)).clone(), size))
     }
 
+    /// Whether a request that took from `block` is undecided, and so may yet put its permits back.
+    fn is_lent(&self, place: Place, block: &Arc<Block>) -> bool {
+        let mut spot = self.0.lock(place.0);
+        let current = spot.get().and_then(|lease| lease.block.as_ref());
+        let is_current = current.is_some_and(|current| Arc::ptr_eq(current, block));
+        Arc::strong_count(block) > 1 + usize::from(is_current)
+    }
+
     pub(super) fn void(&self, place: Place) {
         if let Some(block) = self.0.lock(place.0).remove().and_then(|lease| lease.block) {
             block.is_void.store(true, Relaxed);
@@ -143,7 +152,11 @@ impl Shared {
             let grant = grant.filter(|(decision, _)| decision.is_allowed());
             block.put_back(if grant.is_some() { size } else { 0 });
             _ = block.grant.set(grant);
-            tokio::time::sleep(Duration::from_micros(LIFE)).await;
+            sleep(Duration::from_micros(LIFE)).await;
+            let deadline = shared.batcher.deadline();
+            while shared.leases.is_lent(place, &block) && Instant::now() < deadline {
+                sleep(Duration::from_millis(1)).await;
+            }
             shared.hand_back(&block);
         });
     }

@@ -1,8 +1,8 @@
 use std::thread;
 use std::time::Duration;
 
-use penstock::store::{Sharing, StoreLimiter};
-use penstock::{Limit, LimitBuilder};
+use penstock::store::{Claim, Key, Request, Scope, Sharing, Store, StoreLimiter};
+use penstock::{IntoLimits, Limit, LimitBuilder};
 use penstock_harness::redis::RedisServer;
 use penstock_harness::wait;
 use penstock_redis::RedisStore;
@@ -93,4 +93,23 @@ fn a_block_ends_with_its_life_its_window_its_limit_or_a_reset() {
     assert!(!asks_redis(&per_second(1)).is_allowed());
     block_on(limiter.reset("a")).unwrap();
     assert_eq!(asks_redis(&limiter).remaining(), 99_999);
+}
+
+#[test]
+fn a_refusal_that_comes_after_the_blocks_end_is_still_free() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()).clock(noon().clock()));
+    let [hot, _] = leasable(1_000_000);
+    let limiter = leased(&store, &hot);
+    let (hot, closed) = (hot.build().unwrap(), "0/s".into_limits().unwrap());
+    let client = store.secret().digest().part(b"a").finish();
+    let key = Key { client, scope: Scope::named("r") };
+    let from_lease = Claim { sharing: Sharing::Leased, ..Claim::new(key, &hot[0], 1) };
+    let mut requests = [Request::new([from_lease, Claim::new(key, &closed[0], 1)])];
+
+    let used = heat(&store, &limiter);
+    let slow_refusal = store.decide(&mut requests);
+    thread::sleep(Duration::from_millis(300));
+    block_on(slow_refusal);
+    wait::until("it is back", || block_on(limiter.peek("a")).remaining() == 1_000_000 - used);
 }
