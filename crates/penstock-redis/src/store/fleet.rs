@@ -109,7 +109,7 @@ impl View {
         let foreign =
             |_| Error::Rejected(format!("`{}` does not hold a secret of 16 bytes", keys[1]));
         self.secret = Secret(secret.try_into().map_err(foreign)?);
-        if was_missing {
+        if was_missing || self.problem.is_some() {
             self.incomplete_until = Instant::now() + LIFETIME;
         }
         if nodes >= self.member.nodes || Instant::now() >= self.incomplete_until {

@@ -1,3 +1,6 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
 use penstock::store::{Claim, Key, Request, Scope, Sharing, Store};
 use penstock::{IntoLimits, Limit, LimitBuilder, Outcome};
 use penstock_harness::redis::RedisServer;
@@ -59,6 +62,24 @@ fn an_emptied_list_of_nodes_does_not_hand_one_node_the_whole_limit() {
         assert_eq!((first.member().nodes, second.member().nodes), (2, 2));
         server.cli("ZCARD penstock:1:{fleet:}nodes") == "2"
     });
+}
+
+#[test]
+fn the_first_node_back_from_a_short_outage_waits_for_the_others() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()));
+    server.cli("ZADD penstock:1:{fleet:}nodes inf 1");
+    wait::until("the other node is counted", || store.member().nodes == 2);
+    // A node that has just joined waits for the others anyway.
+    thread::sleep(Duration::from_secs(3));
+
+    server.cli("CONFIG SET maxmemory 1");
+    wait::until("a heartbeat fails", || store.health().problem.is_some());
+    server.cli("ZREM penstock:1:{fleet:}nodes 1");
+    let outage_ended = Instant::now();
+    server.cli("CONFIG SET maxmemory 0");
+    wait::until("the other node is given up", || store.member().nodes == 1);
+    assert!(outage_ended.elapsed() >= Duration::from_secs(2));
 }
 
 #[test]
