@@ -1,7 +1,8 @@
 //! The script's reply, and the answers that follow from it.
 
 use penstock::algorithm::{
-    Ask, BucketState, Effect, Ledger, Level, Mechanism, Now, Receipt, State, Warmth, Window,
+    Ask, BucketState, CEILING, Effect, Ledger, Level, Mechanism, Now, Receipt, State, Warmth,
+    Window,
 };
 use penstock::{Count, Decision, Limit};
 use redis::Value;
@@ -75,8 +76,8 @@ fn decode(limit: &Limit, bytes: &[u8]) -> Option<State> {
             numbers(bytes).map(|[ends, used]| State::Window(Window { ends, used }))?
         }
         Mechanism::Sliding(_) => {
-            let entries = bytes.get(8..)?.chunks_exact(16).filter_map(numbers);
-            State::Log(entries.map(|[leaves, permits]| (leaves, permits)).collect())
+            let entries = bytes.get(8..)?.chunks_exact(16);
+            State::Log(entries.map(|entry| numbers(entry).map(Into::into)).collect::<Option<_>>()?)
         }
         Mechanism::Concurrency(_) => numbers(bytes).map(|[held]| State::Held(held))?,
     })
@@ -88,7 +89,7 @@ fn decode_short(limit: &Limit, bytes: [u8; 12]) -> Option<State> {
     Some(match limit.mechanism() {
         Mechanism::Bucket(_) => {
             let [ticks, units] = [[a, b], [c, d]].map(|half| u16::from_le_bytes(half).into());
-            State::Bucket(Level { full_at: time, ticks, count: Count::whole(units) }.into())
+            State::Bucket(level(time, ticks, units, 0)?.into())
         }
         Mechanism::Fixed(_) => State::Window(Window { ends: time, used: permits }),
         Mechanism::Sliding(_) => State::Log([(time, permits)].into_iter().collect()),
@@ -105,14 +106,23 @@ fn decode_bucket(bytes: &[u8]) -> Option<BucketState> {
         cools_at,
         cold_at,
     });
-    let ledger = numbers(rest.get(if warmth.is_some() { 32 } else { 0 }..)?)
-        .map(|[since, charged]| Ledger { since, charged });
-    let level = Level { full_at, ticks, count: Count::decimal(units, decimals)? };
-    Some(BucketState { level, warmth, ledger })
+    // Refunds can take a ledger's count below zero, where Rust's wraps.
+    let ledger = doubles(rest.get(32..).unwrap_or(rest))
+        .map(|[since, charged]| Ledger { since: since as u64, charged: charged as i64 as u64 });
+    Some(BucketState { level: level(full_at, ticks, units, decimals)?, warmth, ledger })
 }
 
-/// The first `N` doubles. A negative one wraps, as a ledger's count does.
+fn level(full_at: u64, ticks: u64, units: u64, decimals: u8) -> Option<Level> {
+    let count = Count::decimal(units, decimals).filter(|count| ticks < count.digits().0)?;
+    Some(Level { full_at, ticks, count })
+}
+
+/// The first `N` doubles, if the script could have written them. The algorithms rely on that range.
 fn numbers<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
-    let doubles = bytes.as_chunks().0.first_chunk::<N>()?;
-    Some(doubles.map(|double| f64::from_le_bytes(double) as i64 as u64))
+    let is_sound = |double: &f64| (0.0..=CEILING as f64).contains(double);
+    Some(doubles(bytes).filter(|all| all.iter().all(is_sound))?.map(|double| double as u64))
+}
+
+fn doubles<const N: usize>(bytes: &[u8]) -> Option<[f64; N]> {
+    Some(bytes.as_chunks().0.first_chunk()?.map(f64::from_le_bytes))
 }

@@ -3,10 +3,11 @@
 use std::thread;
 use std::time::Duration;
 
-use penstock::store::{Claim, Key, Request, Scope, Store};
+use penstock::store::{Claim, Key, Request, Scope, Store, StorePermit};
 use penstock::{Clock, IntoLimits, Limit};
 use penstock_harness::redis::RedisServer;
 use penstock_harness::wait;
+use penstock_redis::redis::cmd;
 
 use crate::support::*;
 
@@ -81,9 +82,32 @@ fn the_stored_format_is_as_documented() {
         let limiter = store.limiter("r", limit).unwrap();
         assert!(block_on(limiter.check_n("a", 2)).is_allowed());
         let key = &usage_keys(&server)[0];
-        let stored =
-            block_on(store.redis().run(key, penstock_redis::redis::cmd("GETDEL").arg(key)));
+        let stored = block_on(store.redis().run(key, cmd("GETDEL").arg(key)));
         assert_eq!(stored, Ok(expected));
+    }
+}
+
+#[test]
+fn a_value_that_penstock_did_not_write_causes_no_panic_and_a_reset_clears_it() {
+    let server = RedisServer::start();
+    let store = open(patient(&server.url()).clock(noon().clock()).remember_refusals(false));
+    let numbers = [0.0, 1.0, -1.0, 0.5, 1.8e15, 9.1e15, 1e300, f64::NAN, f64::INFINITY];
+    let mut random = fastrand::Rng::with_seed(1);
+    for limit in every_algorithm(10) {
+        let limiter = store.limiter("r", limit).unwrap();
+        assert_eq!(granted(&limiter, "a", 1), 1);
+        let key = &usage_keys(&server)[0];
+        for _ in 0..300 {
+            let doubles = std::iter::repeat_with(|| random.choice(numbers).unwrap());
+            let mut value: Vec<u8> = doubles.take(10).flat_map(f64::to_le_bytes).collect();
+            value.insert(24, random.choice([0, 0, 1, 255]).unwrap());
+            value.truncate(random.choice([0, 5, 12, 12, 16, 24, 25, 41, 57, 73]).unwrap());
+            block_on(store.redis().run::<()>(key, cmd("SET").arg(key).arg(value))).unwrap();
+            drop(block_on(limiter.reserve("a", 1)).map(StorePermit::cancel));
+        }
+        block_on(limiter.reset("a")).unwrap();
+        assert_eq!(granted(&limiter, "a", 20), 10);
+        block_on(limiter.reset("a")).unwrap();
     }
 }
 
