@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::client::{Call, closed};
-use crate::script::{self, Place, Reply, SCRIPT, Seen, Setting, Step};
+use crate::script::{self, Action, Place, Reply, SCRIPT, Seen, Setting, Step};
 use crate::{Error, Redis};
 
 /// The most requests in a call. More would save little, and keep Redis's other clients waiting.
@@ -36,7 +36,9 @@ pub(super) type Outcome = Result<SmallVec<[Seen; 1]>, Error>;
 pub(super) struct Batcher {
     redis: Redis,
     lanes: Mutex<FxHashMap<u16, Lane>>,
-    slot_lifetime: u64,
+    slot_lifetime: Duration,
+    /// Releases of slots that failed, and when those slots lapse anyway.
+    failed_releases: Mutex<Vec<(Step, Instant)>>,
     manual_clock: Option<Clock>,
     /// One moment on both of our clocks, the second in microseconds since the epoch.
     origin: (Instant, i64),
@@ -52,6 +54,8 @@ struct Lane {
 struct Job {
     steps: Steps,
     deadline: Instant,
+    /// Set for a release of slots, the one thing that is safe to send twice.
+    resend_until: Option<Instant>,
     answer: oneshot::Sender<Outcome>,
 }
 
@@ -69,7 +73,8 @@ impl Batcher {
         Self {
             redis,
             lanes: Mutex::default(),
-            slot_lifetime: slot_lifetime.as_micros() as u64,
+            slot_lifetime,
+            failed_releases: Mutex::default(),
             manual_clock: clock.is_manual().then(|| clock.clone()),
             origin: (Instant::now(), clock.now().calendar as i64),
         }
@@ -91,16 +96,38 @@ impl Batcher {
 
     /// Queues one step by itself.
     pub(super) fn submit_one(self: &Arc<Self>, step: Step) -> Ticket {
-        self.submit(self.lane_of(step.place), Steps::from_buf([step]), self.deadline())
+        let (lane, deadline) = (self.lane_of(step.place), self.deadline());
+        let is_release = matches!(step.action, Action::Hold { after: 0, .. });
+        let resend_until = is_release.then(|| deadline + self.slot_lifetime);
+        self.queue(lane, Steps::from_buf([step]), deadline, resend_until)
+    }
+
+    /// Tries the failed releases again, so that their slots need not wait to lapse.
+    pub(super) fn resend_releases(self: &Arc<Self>) {
+        let failed = std::mem::take(&mut *self.failed_releases.lock());
+        for (step, until) in failed.into_iter().filter(|&(_, until)| Instant::now() < until) {
+            let lane = self.lane_of(step.place);
+            self.queue(lane, Steps::from_buf([step]), self.deadline(), Some(until));
+        }
     }
 
     /// Queues steps that are charged together or not at all.
     pub(super) fn submit(self: &Arc<Self>, lane: u16, steps: Steps, deadline: Instant) -> Ticket {
+        self.queue(lane, steps, deadline, None)
+    }
+
+    fn queue(
+        self: &Arc<Self>,
+        lane: u16,
+        steps: Steps,
+        deadline: Instant,
+        resend_until: Option<Instant>,
+    ) -> Ticket {
         let (answer, ticket) = oneshot::channel();
         let mut lanes = self.lanes.lock();
         let new = || Lane { waiting: VecDeque::new(), senders: 0, latest: deadline };
         let Lane { waiting, senders, latest } = lanes.entry(lane).or_insert_with(new);
-        waiting.push_back(Job { steps, deadline, answer });
+        waiting.push_back(Job { steps, deadline, resend_until, answer });
         // A request that has been to another slot first must not wait out a younger call.
         let is_pressed = deadline + MARGIN / 2 < *latest;
         *latest = deadline.max(*latest);
@@ -140,22 +167,27 @@ impl Batcher {
         let now = Instant::now();
         for late in jobs.extract_if(.., |job| job.deadline <= now) {
             let error = Error::Unavailable("requests come faster than Redis answers".into());
-            self.redis.router.dialer.stats.warn_of_degradation(&error);
-            _ = late.answer.send(Err(error));
+            self.answer(late, Err(error));
         }
         let Some(deadline) = jobs.iter().map(|job| job.deadline).min() else { return };
         let mut reply = self.call(lane, &jobs, deadline).await;
-        if let Err(error) = &reply {
-            self.redis.router.dialer.stats.warn_of_degradation(error);
-        }
-        for Job { steps, answer, .. } in jobs {
+        for job in jobs {
+            let steps = &job.steps;
             let outcome = reply.as_mut().map_err(|error| error.clone()).and_then(|reply| {
                 // Every step's state is taken from the reply, so that the next job finds its own.
                 let seen: SmallVec<_> = steps.iter().filter_map(|step| reply.next(step)).collect();
                 if seen.len() == steps.len() { Ok(seen) } else { Err(unreadable()) }
             });
-            _ = answer.send(outcome);
+            self.answer(job, outcome);
         }
+    }
+
+    fn answer(&self, mut job: Job, outcome: Outcome) {
+        if let Err(error) = &outcome {
+            self.redis.router.dialer.stats.warn_of_degradation(error);
+            self.failed_releases.lock().extend(job.steps.pop().zip(job.resend_until));
+        }
+        _ = job.answer.send(outcome);
     }
 
     /// Runs the script, and again if it did nothing because Redis's clock was not where we thought.
@@ -168,7 +200,7 @@ impl Batcher {
             let setting = Setting {
                 expected: manual.map_or_else(|| on_redis(Instant::now()), |now| now.calendar),
                 valid: 0..on_redis(deadline),
-                slot_lifetime: self.slot_lifetime,
+                slot_lifetime: self.slot_lifetime.as_micros() as u64,
             };
             let requests = jobs.iter().map(|job| &job.steps[..]);
             let command = &script::call(requests, &self.redis.prefix, setting, manual);

@@ -1,5 +1,7 @@
 //! What the store's thread does unasked, from joining the fleet to leaving it.
 
+use std::collections::HashSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -24,8 +26,12 @@ impl Shared {
         let mut discovery = Discovery::new(self.redis.router.clone());
         let found = discovery.look().await.is_ok();
         self.fleet.beat(&self.redis).await;
-        if let Some(error @ Error::Config(_)) = self.problem() {
-            return Err(error);
+        match self.problem() {
+            Some(error @ Error::Config(_)) => return Err(error),
+            Some(Error::Rejected(why)) if is_forbidden(&why) => {
+                return Err(Error::Config(format!("the user's ACL allows too little: {why}")));
+            }
+            _ => {}
         }
         tokio::spawn(discovery.run(found));
         tokio::spawn(self.keep_up());
@@ -34,20 +40,25 @@ impl Shared {
 
     async fn keep_up(self: Arc<Self>) {
         let dialer = &self.redis.router.dialer;
-        let mut was_well = true;
+        // Each kind of trouble is told once an outage: a Redis may come back and then refuse us.
+        let mut told = HashSet::new();
         loop {
-            let problem = self.problem();
-            match &problem {
-                Some(error) if was_well => tracing::warn!("the store is degraded: {error}"),
-                None if !was_well => tracing::info!("Redis is in use again"),
+            match self.problem() {
+                Some(error) if told.insert(discriminant(&error)) => {
+                    tracing::warn!("the store is degraded: {error}");
+                }
+                None if !told.is_empty() => {
+                    told.clear();
+                    tracing::info!("Redis is in use again");
+                }
                 _ => {}
             }
-            was_well = problem.is_none();
 
             let is_back = timeout(BEAT_EVERY, dialer.reconnected.notified()).await.is_ok();
             if self.is_leaving.load(Relaxed) {
                 return;
             }
+            self.batcher.resend_releases();
             self.slots.renew(&self.batcher, is_back);
             self.fleet.beat(&self.redis).await;
             self.leases.sweep(self.now());
@@ -60,6 +71,7 @@ impl Shared {
             return;
         }
         self.hand_back_all();
+        self.batcher.resend_releases();
         let farewell = async {
             while !self.batcher.is_idle() {
                 sleep(Duration::from_millis(1)).await;
@@ -68,4 +80,9 @@ impl Shared {
         };
         _ = timeout(LONGEST_FAREWELL, farewell).await;
     }
+}
+
+/// Whether an error comes from an ACL. Inside a script, its words depend on Redis's version.
+fn is_forbidden(error: &str) -> bool {
+    ["NOPERM", "ACL failure", "user executing the script"].iter().any(|words| error.contains(words))
 }

@@ -49,6 +49,17 @@ fn the_documented_acl_is_enough() {
 }
 
 #[test]
+fn a_user_who_may_not_do_what_is_needed_fails_the_start() {
+    let server = RedisServer::start();
+    let url = format!("redis://narrow:hunter2@{}", server.address());
+    for rights in ["~other:* +@all", "~* +@all -@scripting", "~* +@all -time"] {
+        assert_eq!(server.cli(&format!("ACL SETUSER narrow reset on >hunter2 {rights}")), "OK");
+        let why = refusal(patient(&url));
+        assert!(why.contains("ACL") && !why.contains("hunter2"), "{rights}: {why}");
+    }
+}
+
+#[test]
 fn tls_checks_both_ends() {
     let folder = tempfile::tempdir().unwrap();
     let [(cert, key), (stranger, _)] = ["own", "stranger"].map(|name| {

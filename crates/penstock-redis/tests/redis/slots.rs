@@ -53,3 +53,18 @@ fn a_caller_who_stops_waiting_leaks_no_slot() {
     server.resume();
     assert!(block_on(limiter.enter("a")).is_ok());
 }
+
+#[test]
+fn a_slot_is_freed_once_redis_is_back_and_does_not_wait_to_lapse() {
+    let server = RedisServer::start();
+    let relay = Relay::to(server.address());
+    let store = open(patient(&relay.url()).slot_lifetime(Duration::from_secs(3600)));
+    let limiter = store.limiter("r", Limit::concurrency(2)).unwrap();
+    let ends_in_the_outage = block_on(limiter.enter("a")).unwrap();
+
+    relay.lose_next_reply();
+    let granted_unheard = block_on(limiter.enter("a")).unwrap();
+    assert!(granted_unheard.decision().is_degraded());
+    drop((ends_in_the_outage, granted_unheard));
+    wait::until("both slots are free", || usage_keys(&server).is_empty());
+}
