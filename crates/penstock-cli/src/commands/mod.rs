@@ -1,6 +1,7 @@
 //! The command line. Each command has a folder with its arguments and a `run`.
 
 mod check;
+mod completions;
 mod key;
 mod remote;
 mod replay;
@@ -35,6 +36,8 @@ enum Command {
     Key(key::Args),
     /// Give keys a tier on a running server
     Tier(tier::Args),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Args),
 }
 
 impl Cli {
@@ -47,6 +50,7 @@ impl Cli {
             Command::Rules(args) => rules::run(args),
             Command::Key(args) => key::run(args),
             Command::Tier(args) => tier::run(args),
+            Command::Completions(args) => completions::run(args),
         }
     }
 }

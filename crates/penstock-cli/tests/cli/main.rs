@@ -5,6 +5,7 @@ mod admin;
 mod api;
 mod check;
 mod command;
+mod completions;
 mod connections;
 mod forward_auth;
 mod gateway;
