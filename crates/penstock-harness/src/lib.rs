@@ -10,9 +10,16 @@ pub mod bench;
 pub mod conformance;
 pub mod http;
 pub mod load;
+#[cfg(doctest)]
+mod manual;
 pub mod nginx;
 pub mod ports;
 pub mod process;
 pub mod redis;
 pub mod traffic;
 pub mod wait;
+
+/// The root of the repository.
+pub fn repository() -> &'static std::path::Path {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}

@@ -7,10 +7,6 @@ mod options;
 
 use proc_macro::TokenStream;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/library.md")]
-mod guide {}
-
 /// Limits the calls of a function or method, sync or async.
 ///
 /// ```

@@ -10,6 +10,7 @@ mod connections;
 mod forward_auth;
 mod gateway;
 mod grpc;
+mod manual;
 mod redis;
 mod replay;
 mod resp;

@@ -223,18 +223,6 @@ fn the_examples_load_with_no_warning() {
     }
 }
 
-#[test]
-fn every_file_in_the_manual_loads() {
-    let pages =
-        [include_str!("../../../../docs/rules.md"), include_str!("../../../../docs/plans.md")];
-    let blocks = pages.iter().flat_map(|page| page.split("```yaml\n").skip(1));
-    let files: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
-    assert!(files.len() > 3);
-    for file in files {
-        Config::parse_with(file, "the manual", |_| Some("value".into())).unwrap();
-    }
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::process::Command;
 
 use penstock_harness::http::{Origin, Wire};
@@ -13,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use crate::support::{Running, Setup};
 
 fn shipped(file: &str) -> String {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/forward-auth");
+    let folder = penstock_harness::repository().join("examples/forward-auth");
     fs::read_to_string(folder.join(file)).unwrap()
 }
 

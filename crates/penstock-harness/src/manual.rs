@@ -1,0 +1,23 @@
+//! The pages whose Rust examples are doctests. They are here because a published crate cannot
+//! include a file from outside its folder.
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../../crates/penstock/README.md")]
+mod penstock_readme {}
+
+#[doc = include_str!("../../../crates/penstock-macros/README.md")]
+mod macros_readme {}
+
+#[doc = include_str!("../../../docs/library.md")]
+mod library {}
+
+#[doc = include_str!("../../../docs/middleware.md")]
+mod middleware {}
+
+#[doc = include_str!("../../../docs/redis.md")]
+mod redis {}
+
+#[doc = include_str!("../../../docs/sales.md")]
+mod sales {}
