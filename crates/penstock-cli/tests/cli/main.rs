@@ -7,6 +7,7 @@ mod check;
 mod command;
 mod completions;
 mod connections;
+mod deploy;
 mod forward_auth;
 mod gateway;
 mod grpc;
