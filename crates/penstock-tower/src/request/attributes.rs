@@ -20,7 +20,7 @@ impl Attributes for HttpAttributes<'_> {
         let lines = |name| headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
         match name.kind() {
             Kind::Method => found.push(method.as_str().as_bytes()),
-            Kind::Path => found.push(uri.path().as_bytes()),
+            Kind::Path => found.push(whole_path(self.head).as_bytes()),
             // A request can name two hosts, and there is no knowing which the service believes.
             Kind::Host => {
                 let hosts = uri.host().map(str::as_bytes).into_iter().chain(lines(&HOST));
@@ -39,6 +39,15 @@ impl Attributes for HttpAttributes<'_> {
     fn ip(&self) -> Option<IpAddr> {
         Some(self.client)
     }
+}
+
+/// The path that the client sent, though axum's `nest` may have cut its prefix off.
+fn whole_path<'a>(head: &RequestHead<'a>) -> &'a str {
+    #[cfg(feature = "axum")]
+    if let Some(original) = head.extensions.get::<axum::extract::OriginalUri>() {
+        return original.path();
+    }
+    head.uri.path()
 }
 
 /// Finds the values that a query string has for a name of [`Kind::Query`].

@@ -56,3 +56,12 @@ async fn a_client_cannot_supply_a_trusted_attribute() {
     let request = get("/?plan=free").header("plan", "free").header("cookie", "plan=free");
     assert_eq!(statuses(&layer, [request]).await, [429]);
 }
+
+#[tokio::test]
+async fn a_nested_router_is_limited_by_its_whole_path() {
+    let layer = rules("{ name: login, match: { path: /api/login }, limit: 0/s }");
+    let api = axum::Router::new().route("/login", axum::routing::get(async || "")).layer(layer);
+    let request = get("/api/login").body(axum::body::Body::empty()).unwrap();
+    let response = tower::ServiceExt::oneshot(axum::Router::new().nest("/api", api), request).await;
+    assert_eq!(response.unwrap().status(), 429);
+}
