@@ -91,6 +91,7 @@ fn a_target_that_names_a_host_goes_to_the_upstream_all_the_same() {
     let seen = seen_upstream("", "http://shop.example/a?b", &[("host", "other.example")]);
     assert_eq!((seen.target(), seen.header("host")), ("/a?b", Some("shop.example")));
     assert_eq!(seen_upstream("", "http://shop.example?b", &[]).target(), "/?b");
+    assert_eq!(seen_upstream("", "http://shop.example#b", &[]).target(), "/");
 }
 
 #[test]
