@@ -18,14 +18,18 @@
 //! | cap what is in flight | [`Limit::concurrency`] and [`Permit`] |
 //! | slow a stream down | [`pace`] |
 //! | limit a function with an attribute | [`function`] |
+//! | follow CPU and memory load | [`adaptive`] |
+//! | count decisions for metrics | [`Counters`] |
 //! | test without sleeping | [`ManualClock`] |
 //! | keep usage somewhere else | [`store`] |
 //!
 //! Arithmetic is in integers and time in microseconds. No rate is rounded, a refusal charges
 //! nothing, and a retry at the stated time passes.
 
+pub mod adaptive;
 pub mod algorithm;
 mod clock;
+mod counters;
 mod decision;
 pub mod function;
 mod limit;
@@ -35,6 +39,7 @@ pub mod store;
 mod table;
 
 pub use clock::{Clock, ManualClock, Sleep};
+pub use counters::{Counters, Totals};
 pub use decision::{Decision, Outcome};
 pub use limit::{
     Algorithm, Count, IntoLimits, Limit, LimitBuilder, LimitError, Limits, Period, Rate, Slices,

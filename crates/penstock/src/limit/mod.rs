@@ -4,6 +4,7 @@ mod builder;
 mod error;
 mod parse;
 mod rate;
+mod scale;
 mod share;
 
 use std::fmt;

@@ -24,27 +24,56 @@ impl Limit {
         if part.index >= part.shares {
             return None;
         }
-        let count = part.of(permits);
+        let Mechanism::Bucket(bucket) = &self.mechanism else {
+            return self.with_count(part.of(permits));
+        };
+        let burst = part.of(bucket.burst()).max(1);
+        self.with_bucket(bucket, |units| part.of(units), burst, part.of(permits) - burst)
+    }
+
+    /// This window or concurrency limit with another count.
+    pub(super) fn with_count(&self, count: u64) -> Option<Self> {
         let per = |period| Some(Rate::of(Count::whole(count), period));
         let (rate, mechanism) = match &self.mechanism {
-            Mechanism::Bucket(bucket) => {
-                let period = self.rate?.period();
-                let share = part.of_bucket(bucket, period.micros())?;
-                (Some(Rate::of(share.count(), period)), Mechanism::Bucket(share))
-            }
+            Mechanism::Bucket(_) => return None,
             Mechanism::Fixed(window) => {
-                let share = FixedWindow::new(count, window.calendar().clone());
-                (per(window.calendar().period()), Mechanism::Fixed(share))
+                let changed = FixedWindow::new(count, window.calendar().clone());
+                (per(window.calendar().period()), Mechanism::Fixed(changed))
             }
             Mechanism::Sliding(window) => {
-                let share = SlidingWindow::new(count, window.period(), window.slices());
-                (per(Period::Micros(window.period())), Mechanism::Sliding(share))
+                let changed = SlidingWindow::new(count, window.period(), window.slices());
+                (per(Period::Micros(window.period())), Mechanism::Sliding(changed))
             }
             Mechanism::Concurrency(_) => {
                 (None, Mechanism::Concurrency(Concurrency { slots: count }))
             }
         };
         Some(Self { mechanism, rate, ..*self })
+    }
+
+    /// This limit's `bucket` with another burst and queue, and with `change` applied to its rate.
+    pub(super) fn with_bucket(
+        &self,
+        bucket: &Bucket,
+        change: impl Fn(u64) -> u64,
+        burst: u64,
+        queue: u64,
+    ) -> Option<Self> {
+        // A rate is taken to three more places, or as many of them as a bucket can hold.
+        let (units, decimals) = bucket.count().digits();
+        let fits = |&more: &u8| {
+            let scale = 10_u64.pow(more.into());
+            decimals + more <= 6
+                && units.max(change(units)) <= Count::MAX / scale
+                && bucket.ticks_per_permit() < (1 << 62) / scale
+        };
+        let more = (1..=3).rev().find(fits).unwrap_or(0);
+        let count = Count::decimal(change(units * 10_u64.pow(more.into())), decimals + more)?;
+        let (period, warm_up) = (self.rate?.period(), bucket.warm_up());
+        let changed =
+            Bucket::new(count, period.micros(), burst, queue, warm_up, bucket.debt_as_time());
+        let mechanism = Mechanism::Bucket(changed.ok()?);
+        Some(Self { mechanism, rate: Some(Rate::of(count, period)), ..*self })
     }
 }
 
@@ -56,22 +85,6 @@ struct Part {
 impl Part {
     fn of(&self, whole: u64) -> u64 {
         whole / self.shares + u64::from(self.index < whole % self.shares)
-    }
-
-    fn of_bucket(&self, bucket: &Bucket, period: u64) -> Option<Bucket> {
-        // A rate is divided to three more places, or as many of them as a bucket can hold.
-        let (units, decimals) = bucket.count().digits();
-        let fits = |&more: &u8| {
-            let scale = 10_u64.pow(more.into());
-            decimals + more <= 6
-                && units <= Count::MAX / scale
-                && bucket.ticks_per_permit() < (1 << 62) / scale
-        };
-        let more = (1..=3).rev().find(fits).unwrap_or(0);
-        let count = Count::decimal(self.of(units * 10_u64.pow(more.into())), decimals + more)?;
-        let burst = self.of(bucket.burst()).max(1);
-        let queue = self.of(bucket.burst() + bucket.queue()) - burst;
-        Bucket::new(count, period, burst, queue, bucket.warm_up(), bucket.debt_as_time()).ok()
     }
 }
 
