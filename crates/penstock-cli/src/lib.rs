@@ -5,7 +5,9 @@ mod front_ends;
 mod live;
 mod log;
 mod net;
+mod observe;
 mod server;
+mod sync;
 mod web;
 
 pub use commands::Cli;

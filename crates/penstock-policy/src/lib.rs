@@ -23,19 +23,25 @@
 mod file;
 mod gate;
 mod matching;
+mod observe;
 mod policy;
 mod request;
 mod words;
 
 pub use file::{
-    Config, ConfigError, Listen, OnFailure, SealedRules, Settings, StoreSettings, Timeouts,
-    TlsFiles, Token, json_schema, read_text,
+    Alert, Config, ConfigError, Listen, Notice, OnFailure, SealedRules, Settings, StoreSettings,
+    Timeouts, TlsFiles, Token, Trigger, Webhook, json_schema, read_text,
 };
 pub use gate::{
     Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Ruling, Subject,
     Verdict,
 };
-pub use policy::{AssignedTiers, Assignments, Counts, Policy, Refusal, Rule, TierMirror};
+pub use observe::{Counts, ShownKey, TopKey};
+#[cfg(feature = "prometheus")]
+pub use observe::{Histogram, MetricWriter};
+pub use policy::{
+    Adaptation, AssignedTiers, Assignments, LoadSource, Policy, Reading, Refusal, Rule, TierMirror,
+};
 pub use request::{
     Ask, Attributes, CheckRequest, Kind, MAX_ATTRIBUTES, MAX_BATCH, MAX_VALUE_BYTES, Name,
     RequestError, Values, Via,

@@ -22,12 +22,21 @@ pub enum FileError {
          connect to that store, give it to a `Gate`, and use `RateLimitLayer::from_gate`"
     )]
     SharedStore,
+    /// It has an `adaptive` rule, which nothing would move.
+    #[error(
+        "the rules file has an `adaptive` rule, but `RateLimitLayer::from_file` reads no load: \
+         make a `Gate`, call its `adapt` every second, and use `RateLimitLayer::from_gate`"
+    )]
+    Adaptive,
 }
 
 pub(crate) fn load(path: &Path) -> Result<RateLimitLayer, FileError> {
     let Config { settings, policy, .. } = Config::load(path)?;
     if settings.store.url.is_some() {
         return Err(FileError::SharedStore);
+    }
+    if policy.rules().iter().any(|rule| rule.adaptation().is_some()) {
+        return Err(FileError::Adaptive);
     }
     let store = MemoryStore::new(Clock::system(), settings.store.max_memory);
     Ok(RateLimitLayer::from_gate(Gate::new(policy, Arc::new(store)), Via::Layer)

@@ -55,10 +55,19 @@ pub(crate) fn penstock(
 
 /// Penstock with these rules, alone on its core.
 pub(crate) fn serve(listener: &str, rules: &str) -> (Process, SocketAddr, TempDir) {
+    serve_with(listener, rules, &[])
+}
+
+/// The same, with options on the command line.
+pub(crate) fn serve_with(
+    listener: &str,
+    rules: &str,
+    options: &[&str],
+) -> (Process, SocketAddr, TempDir) {
     let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
     let rules = format!("listen: {{ {listener}: '{address}' }}\n{rules}");
     std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
     let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
-    command.args(["serve", "rules.yaml"]).current_dir(&folder);
+    command.args(["serve", "rules.yaml"]).args(options).current_dir(&folder);
     (Process::serving(&mut command, address), address, folder)
 }

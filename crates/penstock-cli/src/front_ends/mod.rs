@@ -10,6 +10,7 @@ mod sales;
 
 use std::sync::Arc;
 
+pub(crate) use gateway::tls::client_config as client_tls;
 use tokio::task::JoinSet;
 
 use crate::server::{App, Listener};

@@ -12,7 +12,7 @@ pub use file::Rules;
 pub(crate) use history::{Version, Versions};
 use penstock::store::StoreError;
 use penstock_policy::ConfigError;
-pub(crate) use rules::{Changed, LiveRules, Status};
+pub(crate) use rules::{Changed, LiveRules, Status, timestamp};
 pub(crate) use tiers::LiveTiers;
 use tokio::task::JoinSet;
 

@@ -1,17 +1,18 @@
 //! Which rules are in force. Pushed rules win over the file until they are withdrawn.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use penstock::Clock;
 use penstock::store::Registry;
-use penstock_policy::{Config, Gate, Policy, SealedRules, Settings};
+use penstock_policy::{Alert, Config, Gate, Policy, SealedRules, Settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::file::RulesFile;
 use super::history::{History, Version, Versions};
 use super::{Error, POLL_INTERVAL, aside, to_the_end};
+use crate::sync::lock;
 
 /// Keeps the gate's rules in step with the file and the store.
 pub(crate) struct LiveRules {
@@ -24,6 +25,8 @@ pub(crate) struct LiveRules {
     /// Held for the whole of a change, so that changes come one at a time.
     pushed: tokio::sync::Mutex<Pushed>,
     status: Mutex<Status>,
+    /// Those of the last file that could be used.
+    alerts: Mutex<Vec<Alert>>,
 }
 
 #[derive(Default)]
@@ -64,6 +67,13 @@ pub(crate) struct Status {
     pub(crate) needs_restart: Vec<String>,
 }
 
+impl Status {
+    /// Why the latest change, of either kind, could not be used.
+    pub(crate) fn problem(&self) -> Option<&str> {
+        self.file_problem.as_deref().or(self.push_problem.as_deref())
+    }
+}
+
 /// The outcome of a change.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Changed {
@@ -84,6 +94,7 @@ impl LiveRules {
         Self {
             status: Mutex::new(Status { since: timestamp(&clock), ..Status::default() }),
             file: file.map(|file| Arc::new(Mutex::new(file))),
+            alerts: Mutex::new(settings.alerts.clone()),
             history: History(registry),
             pushed: Default::default(),
             gate,
@@ -94,6 +105,10 @@ impl LiveRules {
 
     pub(crate) fn status(&self) -> Status {
         lock(&self.status).clone()
+    }
+
+    pub(crate) fn alerts(&self) -> Vec<Alert> {
+        lock(&self.alerts).clone()
     }
 
     pub(crate) async fn versions(&self) -> Result<Versions, Error> {
@@ -206,6 +221,7 @@ impl LiveRules {
             needs_restart.iter().map(|name| format!("`{name}` has changed, which needs a restart")),
         );
         lock(&self.status).needs_restart = needs_restart.into_iter().map(Into::into).collect();
+        *lock(&self.alerts) = config.settings.alerts;
         match &mut pushed.shelved {
             None => notes.extend(self.enforce(config.policy.into(), None)),
             Some(shelved) => {
@@ -296,11 +312,8 @@ const NO_FILE: &str = "this server has no rules file to read again";
 const OVERRULED: &str = "the file was read, but pushed rules stay in force; \
     `penstock rules withdraw` returns to the file";
 
-fn timestamp(clock: &Clock) -> String {
+/// Now, in RFC 3339.
+pub(crate) fn timestamp(clock: &Clock) -> String {
     let seconds = i64::try_from(clock.now().calendar / 1_000_000).unwrap_or_default();
     jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,6 +9,7 @@ use penstock_tower::RateLimitLayer;
 
 use super::Backend;
 use crate::live::{LiveRules, LiveTiers, Rules};
+use crate::observe::Observed;
 
 /// The state of one server.
 pub(crate) struct App {
@@ -20,6 +21,7 @@ pub(crate) struct App {
     pub(crate) rules: Arc<LiveRules>,
     pub(crate) tiers: Arc<LiveTiers>,
     pub(crate) sales: Sales,
+    pub(crate) observed: Observed,
     pub(crate) backend: Backend,
     pub(crate) clock: Clock,
 }
@@ -41,6 +43,7 @@ impl App {
             rules: Arc::new(rules),
             tiers,
             sales: backend.sales()?,
+            observed: Observed::default(),
             backend,
             clock,
         })

@@ -20,7 +20,7 @@ pub(crate) use listener::{Client, FrontEnd, Listener};
 pub(crate) use store::Backend;
 use workers::Workers;
 
-use crate::{Rules, front_ends, live};
+use crate::{Rules, front_ends, live, observe};
 
 /// Penstock, serving. Dropping it starts the same drain as [`Server::stop`], without waiting.
 pub struct Server {
@@ -40,6 +40,7 @@ impl Server {
         let app = Arc::new(App::new(rules, backend, clock)?);
         let mut housekeeping = JoinSet::new();
         live::follow(&app, &mut housekeeping).await?;
+        observe::start(&app, &mut housekeeping);
         let listeners = front_ends::listeners(&app, &mut housekeeping)?;
         for Listener { name, address, .. } in &listeners {
             tracing::info!("{name} listening on {address}");

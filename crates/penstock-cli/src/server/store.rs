@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use penstock::Clock;
 use penstock::store::{Registry, Store};
+use penstock::{Clock, TableStats};
 use penstock_embedded::EmbeddedStore;
 use penstock_policy::StoreSettings;
 use penstock_redis::RedisStore;
@@ -33,7 +33,7 @@ impl Backend {
         }
     }
 
-    pub(super) fn registry(&self) -> Arc<dyn Registry> {
+    pub(crate) fn registry(&self) -> Arc<dyn Registry> {
         match self {
             Self::Embedded(store) => Arc::new(store.database()),
             Self::Redis(store) => Arc::new(store.clone()),
@@ -44,6 +44,22 @@ impl Backend {
         match self {
             Self::Embedded(store) => Sales::embedded(store),
             Self::Redis(store) => Sales::on_redis(store),
+        }
+    }
+
+    /// Why Redis cannot be reached, or the embedded store cannot save.
+    pub(crate) fn problem(&self) -> Option<String> {
+        match self {
+            Self::Embedded(store) => store.problem(),
+            Self::Redis(store) => store.health().problem,
+        }
+    }
+
+    /// The usage that is in this node's memory.
+    pub(crate) fn table(&self) -> TableStats {
+        match self {
+            Self::Embedded(store) => store.stats(),
+            Self::Redis(store) => store.local_stats(),
         }
     }
 

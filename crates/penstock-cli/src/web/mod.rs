@@ -1,6 +1,7 @@
 //! What the HTTP front ends share: serving a connection, reading bodies, replies and tokens.
 
 mod body;
+mod client;
 mod connection;
 mod endpoint;
 pub(crate) mod host;
@@ -11,9 +12,10 @@ mod streams;
 mod token;
 
 pub(crate) use body::{MAX_BODY_BYTES, read_body, read_json};
+pub(crate) use client::send;
 pub(crate) use connection::{BUFFER_BYTES, BUSY_REPLY, HangUp, serve};
 pub(crate) use endpoint::{Endpoint, Endpoints};
 pub(crate) use openapi::{ANY_OTHER_STATUS, Content, Port};
-pub(crate) use reply::{Failure, Reply, json, json_bytes};
+pub(crate) use reply::{Failure, Reply, content, json, json_bytes};
 pub(crate) use routes::{Call, Routes, Site};
 pub(crate) use token::authorize;

@@ -30,6 +30,13 @@ pub(crate) fn json_bytes(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
+/// A reply of any other media type.
+pub(crate) fn content(media_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    reply
+}
+
 /// Why a request was not served. As a reply it is `{"code": 400, "message": "..."}`.
 #[derive(Debug)]
 pub(crate) struct Failure {

@@ -12,6 +12,7 @@ mod forward_auth;
 mod gateway;
 mod grpc;
 mod manual;
+mod observe;
 mod redis;
 mod replay;
 mod resp;

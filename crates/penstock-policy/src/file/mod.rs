@@ -1,5 +1,7 @@
 //! Reading the rules file.
 
+mod adaptive;
+mod alerts;
 mod error;
 mod node;
 mod rules;
@@ -17,6 +19,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+pub use alerts::{Alert, Notice, Trigger, Webhook};
 pub use error::ConfigError;
 use penstock::store::Secret;
 pub use schema::json_schema;

@@ -8,7 +8,7 @@ use penstock::store::{Scope, Secret, Sharing};
 
 use super::error::Result;
 use super::node::{Fields, Node, Value};
-use super::{schema, selector, terms, tiers};
+use super::{adaptive, schema, selector, terms, tiers};
 use crate::matching::{Index, Seal, Selector};
 use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Tiers, Wording, is_concurrency};
 use crate::{Name, Policy, Rule};
@@ -61,6 +61,8 @@ fn rule(fields: &Fields<'_, '_>, tiers: &mut Tiers) -> Result<Rule> {
         count_status: fields
             .read("count_status", |node| Ok(Statuses(node.each(statuses)?.into())))?,
         terms: vec![Terms::new(name, Audience::Everyone, limits, refusal)],
+        adaptation: None,
+        scaled: Vec::new(),
         terms_of_tier: Vec::new(),
         terms_of_value: HashMap::new(),
         seal: Seal::default(),
@@ -69,6 +71,9 @@ fn rule(fields: &Fields<'_, '_>, tiers: &mut Tiers) -> Result<Rule> {
     add_tiers(&mut rule, fields, tiers)?;
     add_overrides(&mut rule, fields, tiers.secret)?;
     check_combination(&rule, fields)?;
+    if let Some(adaptation) = fields.read("adaptive", adaptive::read)? {
+        rule.make_adaptive(adaptation);
+    }
     Ok(rule)
 }
 

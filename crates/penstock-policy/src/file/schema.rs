@@ -15,6 +15,8 @@ enum Shape {
     Scalar,
     Text,
     Number,
+    /// A number that need not be whole, or a percentage.
+    Decimal,
     Boolean,
     /// Text for which an editor should offer these words.
     Word(&'static [&'static str]),
@@ -29,7 +31,7 @@ enum Shape {
     Either(&'static Shape, &'static Shape),
 }
 
-use Shape::{Boolean, Either, List, Map, Number, Object, OneOrMany, Scalar, Text, Word};
+use Shape::{Boolean, Decimal, Either, List, Map, Number, Object, OneOrMany, Scalar, Text, Word};
 
 const fn field(name: &'static str, shape: Shape, about: &'static str) -> Field {
     Field { name, shape, about }
@@ -43,6 +45,7 @@ const fn object(fields: &'static [&'static [Field]]) -> Shape {
 pub(super) const FILE: &[Field] = &[
     field("rules", List(&Object { fields: &[RULE, TERMS], required: &["name"] }), "Every rule that matches a request applies to it."),
     field("tiers", object(&[TIERS]), "Which tier each key is in. Any other key is in the tier `default`."),
+    field("alerts", List(&Object { fields: &[ALERT], required: &["when"] }), "What to be told of, in the log and by webhook."),
     field("store", object(&[STORE]), "Where usage is kept."),
     field("listen", object(&[LISTEN]), "The listeners to start. Default: gateway, api and admin on 127.0.0.1, ports 8080 to 8082."),
     field("upstream", OneOrMany(&Text), "The server that the gateway protects, such as http://127.0.0.1:3000. A list is balanced."),
@@ -110,6 +113,7 @@ pub(super) const RULE: &[Field] = &[
     field("cost", Scalar, "A number, or the attribute that holds one. Default: the request's cost."),
     field("count_status", OneOrMany(&Scalar), "Count only responses with these statuses, such as 401 or 5xx."),
     field("shadow", Boolean, "Count and report, but never refuse or delay."),
+    field("adaptive", Object { fields: &[ADAPTIVE], required: &["source"] }, "Makes the limits follow CPU and memory load."),
     field("scope", Word(&["shared", "local", "split"]), "How several nodes share the limit. Default: shared."),
     field("lease", Boolean, "Let a node take a hot key's permits from Redis in blocks."),
     field("tiers", Map(&object(&[TERMS])), "Other terms for some tiers."),
@@ -142,6 +146,44 @@ pub(super) const REFUSAL: &[Field] = &[
 pub(super) const LANGUAGES: &[Field] =
     &[field("en", Text, "In English."), field("zh", Text, "In Chinese.")];
 
+const THRESHOLD: Shape = Either(&Decimal, &object(&[LOAD]));
+
+#[rustfmt::skip]
+pub(super) const ADAPTIVE: &[Field] = &[
+    field("source", Word(&["self", "reported"]), "Whose load counts: that where Penstock runs, or what is sent to the admin API."),
+    field("service", Scalar, "With `source: reported`: the service whose reports count. Default: default."),
+    field("every", Text, "The time between readings. Default: 60s."),
+    field("high", THRESHOLD, "CPU or memory over this lowers the limits. Default: 80%."),
+    field("low", THRESHOLD, "CPU and memory under this raise them. Default: 50%."),
+    field("down", Decimal, "The factor of lowered limits. Default: 0.7."),
+    field("up", Decimal, "The factor of raised limits. Default: 1.3."),
+    field("rise_after", Number, "How many readings in a row must call for each rise. Default: 2."),
+    field("stale_after", Text, "With no good reading for this long, the factor is at most 1. Default: three times `every`."),
+];
+
+pub(super) const LOAD: &[Field] =
+    &[field("cpu", Decimal, "A percentage."), field("memory", Decimal, "A percentage.")];
+
+pub(super) const TRIGGERS: [&str; 4] = ["refusals", "degraded", "store-down", "reload-failed"];
+
+#[rustfmt::skip]
+pub(super) const ALERT: &[Field] = &[
+    field("name", Scalar, "What notices call it. Default: the value of `when`."),
+    field("when", Word(&TRIGGERS), "What to watch."),
+    field("rule", Scalar, "With `when: refusals`: the rule whose refusals count. Default: all."),
+    field("over", Text, "With `refusals` or `degraded`: fire at more than this, such as 1000/min."),
+    field("for", Text, "How long it must hold before the notice. Default: 0s, or 5s for `store-down`."),
+    field("recover_after", Text, "How long it must have stopped before the recovery. Default: 30s."),
+    field("webhook", Either(&Text, &Object { fields: &[WEBHOOK], required: &["url"] }), "Where to post the notice and the recovery."),
+];
+
+#[rustfmt::skip]
+pub(super) const WEBHOOK: &[Field] = &[
+    field("url", Text, "An http or https URL."),
+    field("body", Text, "JSON with any of {{alert}}, {{state}}, {{message}}, {{when}}, {{rule}}, {{count}} and {{time}}."),
+    field("headers", Map(&Scalar), "Headers to add, such as Authorization."),
+];
+
 /// The JSON Schema of the rules file, for editors.
 pub fn json_schema() -> String {
     let mut schema = Object { fields: &[FILE], required: &["rules"] }.schema();
@@ -158,6 +200,7 @@ impl Shape {
             Scalar => json!({ "type": ["string", "number", "boolean"] }),
             Text => json!({ "type": "string" }),
             Number => json!({ "type": ["integer", "string"], "minimum": 0 }),
+            Decimal => json!({ "type": ["number", "string"], "minimum": 0 }),
             Boolean => json!({ "type": ["boolean", "string"] }),
             Word(words) => {
                 json!({ "anyOf": [{ "enum": words }, { "pattern": r"\$\{", "type": "string" }] })

@@ -40,7 +40,12 @@ fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
             }
         };
         let seal = Seal(digests().next().map(|_| tiers.secret));
-        conditions.push(Condition { shown: words::condition(&name, &shown), name, test, seal });
+        conditions.push(Condition {
+            shown: words::ShownValues::new(&name, &shown),
+            name,
+            test,
+            seal,
+        });
     }
     conditions.sort_by_key(|condition| condition.name.kind() == Kind::Param);
     Ok(Clause(conditions))

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 pub use penstock::store::OnFailure;
 use subtle::ConstantTimeEq;
 
+use super::alerts::{self, Alert};
 use super::error::Result;
 use super::node::{Fields, Node};
 use super::schema;
@@ -47,6 +48,8 @@ pub struct Settings {
     pub admin_token: Option<Token>,
     /// Where usage is kept.
     pub store: StoreSettings,
+    /// What to tell the operator of. A reload takes these up.
+    pub alerts: Vec<Alert>,
 }
 
 /// The address of each listener that is to start.
@@ -109,6 +112,7 @@ impl Settings {
             api_token,
             admin_token,
             store,
+            alerts: _,
         } = self;
         let StoreSettings { url, data_dir, max_memory, prefix, timeout, on_failure } = store;
         let fields = [
@@ -150,6 +154,7 @@ impl Settings {
                 .unwrap_or(HeaderName::from_static("x-forwarded-for")),
             api_token: file.read("api_token", token)?.flatten(),
             admin_token: file.read("admin_token", token)?.flatten(),
+            alerts: file.read("alerts", alerts::read)?.unwrap_or_default(),
             store: file.read("store", StoreSettings::read)?.unwrap_or_default(),
         })
     }
@@ -256,7 +261,7 @@ fn socket_address(text: &str) -> std::result::Result<SocketAddr, String> {
     whole.parse().map_err(|_| format!("expected an IP address and a port, {example}"))
 }
 
-fn upstream(node: &Node<'_>) -> Result<Uri> {
+pub(super) fn http_url(node: &Node<'_>, example: &str) -> Result<Uri> {
     let is_usable = |uri: &Uri| {
         let has_host = uri.host().is_some_and(|host| !host.is_empty());
         let port = uri.authority().and_then(|all| all.as_str().rsplit_once(':'));
@@ -265,7 +270,11 @@ fn upstream(node: &Node<'_>) -> Result<Uri> {
         matches!(uri.scheme_str(), Some("http" | "https")) && has_host && !has_bad_port
     };
     let uri = node.text()?.trim().parse().ok().filter(is_usable);
-    match uri.ok_or_else(|| node.fault("expected a URL such as http://127.0.0.1:3000"))? {
+    uri.ok_or_else(|| node.fault(format_args!("expected a URL such as {example}")))
+}
+
+fn upstream(node: &Node<'_>) -> Result<Uri> {
+    match http_url(node, "http://127.0.0.1:3000")? {
         uri if uri.query().is_some()
             || uri.authority().is_some_and(|a| a.as_str().contains('@')) =>
         {

@@ -1,6 +1,7 @@
 //! One request seen from several sides, as Envoy describes it: each descriptor is matched by
 //! itself, and all of them are charged or none.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use penstock::store::{Change, Claim, Key, Mode, Request};
@@ -77,6 +78,7 @@ impl Gate {
 
         let mut whole = Round::new(ask, Purpose::Check);
         whole.plan.denial = wanting().find_map(|side| side.round.plan.denial);
+        whole.plan.is_observed = wanting().next().is_some() && self.0.is_observed.load(Relaxed);
         let mut own = Vec::new();
         if whole.plan.denial.is_none() {
             for side in wanting() {
@@ -143,12 +145,19 @@ impl Gate {
             !request.unavailable && request.decision().is_some_and(|(_, it)| it.is_allowed())
         };
         let granted = asked.first().is_none_or(is_granted);
+        let with_own = asked.first().filter(|_| has_own).map(|request| match request.decision() {
+            Some((_, decision)) if !request.unavailable => decision,
+            _ => Decision::default().degraded(),
+        });
         if has_own {
             asked[0].claims.truncate(whole.plan.enforced);
         }
         let planned = &asked[usize::from(has_own && whole.plan.enforced == 0)..];
         let mut findings = Findings::default();
-        whole.finish(policy, self.store(), planned, &mut findings);
+        whole.conclude(policy, self.store(), planned, &mut findings);
+        if whole.plan.is_observed {
+            self.count_round(policy, whole, planned, with_own.unwrap_or(findings.decision()));
+        }
         if has_own && !granted && findings.is_allowed() {
             let charged_shadows = asked[1..].iter().filter(|shadow| is_granted(shadow));
             charged_shadows.for_each(|shadow| take_back(shadow, self.store()));
@@ -219,6 +228,8 @@ impl<'a, A> Side<'a, A> {
 fn join(policy: &Policy, whole: &mut Plan, part: &Plan) {
     let limit = |charge: &Charge| policy.at(charge.place).2;
     let rank = |charge: &Charge| (policy.at(charge.place).0.shadow, charge.place.rule);
+    let offset = whole.spellings.end();
+    whole.spellings.append(&part.spellings);
     for charge in &part.charges {
         let twin = whole.charges.iter_mut().find(|other| {
             (other.client, other.place.rule) == (charge.client, charge.place.rule)
@@ -231,7 +242,9 @@ fn join(policy: &Policy, whole: &mut Plan, part: &Plan) {
             }
         } else {
             let position = whole.charges.partition_point(|other| rank(other) <= rank(charge));
-            whole.charges.insert(position, *charge);
+            whole
+                .charges
+                .insert(position, Charge { spelling: offset + charge.spelling, ..*charge });
             whole.enforced += usize::from(!rank(charge).0);
         }
     }

@@ -4,17 +4,20 @@ mod descriptors;
 mod function;
 mod hold;
 mod json;
+mod observe;
 mod rehearsal;
 mod round;
 mod usage;
 mod verdict;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, Guard};
 pub use descriptors::{Descriptor, DescriptorStatus, Hits};
 pub use hold::Hold;
+use penstock::Counters;
 use penstock::store::{Client, Pending, Secret, Store};
 pub use rehearsal::Ruling;
 use round::{Purpose, Round, blank_requests};
@@ -36,13 +39,21 @@ struct Shared {
     policy: ArcSwap<Policy>,
     store: Arc<dyn Store>,
     assignments: OnceLock<Arc<dyn Assignments>>,
+    is_observed: AtomicBool,
+    requests: Counters,
 }
 
 impl Gate {
     /// Joins a policy to a store.
     pub fn new(policy: Policy, store: Arc<dyn Store>) -> Self {
         let policy = ArcSwap::from_pointee(policy);
-        Self(Arc::new(Shared { policy, store, assignments: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            policy,
+            store,
+            assignments: OnceLock::new(),
+            is_observed: AtomicBool::new(false),
+            requests: Counters::default(),
+        }))
     }
 
     /// The store.
@@ -141,7 +152,7 @@ impl Gate {
         let mut verdict = Verdict::new(Guard::from_inner(policy.clone()));
         let mut decided = &requests[..];
         for round in &rounds {
-            decided = round.finish(&policy, store, decided, &mut verdict.findings);
+            decided = round.finish(&policy, self, decided, &mut verdict.findings);
             each(&verdict);
         }
     }
@@ -172,6 +183,7 @@ impl Gate {
     fn plan(&self, policy: &Policy, secret: Secret, request: &dyn Attributes, round: &mut Round) {
         let facts = Facts::new(request, round.ask.via, self.tier_finder(policy, secret));
         let tally = round.purpose != Purpose::Peek;
+        round.plan.is_observed = tally && self.0.is_observed.load(Relaxed);
         policy.plan(&facts, round.ask.cost, secret, tally, &mut round.plan);
     }
 
@@ -181,16 +193,15 @@ impl Gate {
         ask: Ask,
         purpose: Purpose,
     ) -> Pending<'static, Verdict> {
-        let store = self.store();
         let mut verdict = Verdict::new(self.0.policy.load());
         let mut round = Round::new(ask, purpose);
-        self.plan(&verdict.policy, store.secret(), request, &mut round);
-        if round.decide_now(&verdict.policy, store, &mut verdict.findings) {
+        self.plan(&verdict.policy, self.store().secret(), request, &mut round);
+        if round.decide_now(&verdict.policy, self, &mut verdict.findings) {
             return Pending::ready(verdict);
         }
-        let store = store.clone();
+        let gate = self.clone();
         Pending::new(async move {
-            round.decide(&verdict.policy, &store, &mut verdict.findings).await;
+            round.decide(&verdict.policy, &gate, &mut verdict.findings).await;
             verdict
         })
     }

@@ -35,11 +35,10 @@ impl Gate {
         status: Option<u16>,
         rulings: &mut Vec<Ruling>,
     ) -> Option<Verdict> {
-        let store = self.store();
         let mut verdict = Verdict::new(self.0.policy.load());
         let mut round = Round::new(ask, Purpose::Admit);
-        self.plan(&verdict.policy, store.secret(), request, &mut round);
-        if !round.decide_now(&verdict.policy, store, &mut verdict.findings) {
+        self.plan(&verdict.policy, self.store().secret(), request, &mut round);
+        if !round.decide_now(&verdict.policy, self, &mut verdict.findings) {
             return None;
         }
         if let Some((mut hold, status)) = verdict.take_hold().zip(status) {
@@ -54,7 +53,7 @@ impl Gate {
         let mut answers = verdict.findings.limits.iter().map(|&(_, decision)| decision);
         let is_same = |a: &Charge, b: &Charge| (a.place.rule, a.client) == (b.place.rule, b.client);
         for charges in round.plan.charges.chunk_by(is_same) {
-            let Charge { place, client, cost } = charges[0];
+            let Charge { place, client, cost, .. } = charges[0];
             let (_, decision) = Decision::governing(answers.by_ref().take(charges.len()))?;
             let rule = place.rule as usize;
             let counted = verdict.policy.rules[rule].count_status.as_ref().zip(status);

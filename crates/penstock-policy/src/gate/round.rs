@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use penstock::store::{Change, Claim, Key, Mode, Request, Store};
-use penstock::{Decision, Outcome};
 use smallvec::SmallVec;
 
+use super::Gate;
 use super::hold::{Held, Hold};
 use super::verdict::Findings;
 use crate::policy::{Charge, Plan, is_concurrency};
@@ -34,12 +34,7 @@ impl Round {
 
     /// Makes the whole trip, unless the store would have to be waited for.
     #[inline]
-    pub(super) fn decide_now(
-        &self,
-        policy: &Policy,
-        store: &Arc<dyn Store>,
-        findings: &mut Findings,
-    ) -> bool {
+    pub(super) fn decide_now(&self, policy: &Policy, gate: &Gate, findings: &mut Findings) -> bool {
         let count = self.request_count();
         let (mut few, mut many) = ([Request::default(), Request::default()], Vec::new());
         let requests = few.get_mut(..count).unwrap_or_else(|| {
@@ -47,23 +42,18 @@ impl Round {
             &mut many
         });
         self.fill(policy, &mut *requests);
-        let is_decided = requests.is_empty() || store.decide_now(requests);
+        let is_decided = requests.is_empty() || gate.store().decide_now(requests);
         if is_decided {
-            self.finish(policy, store, requests, findings);
+            self.finish(policy, gate, requests, findings);
         }
         is_decided
     }
 
-    pub(super) async fn decide(
-        &self,
-        policy: &Policy,
-        store: &Arc<dyn Store>,
-        findings: &mut Findings,
-    ) {
+    pub(super) async fn decide(&self, policy: &Policy, gate: &Gate, findings: &mut Findings) {
         let mut requests = blank_requests(self.request_count());
         self.fill(policy, &mut requests);
-        store.decide(&mut requests).await;
-        self.finish(policy, store, &requests, findings);
+        gate.store().decide(&mut requests).await;
+        self.finish(policy, gate, &requests, findings);
     }
 
     /// How many requests it makes of the store: one for each of the plan's groups.
@@ -81,7 +71,7 @@ impl Round {
     ) {
         for (group, request) in self.plan.groups().zip(blank) {
             request.max_wait = self.ask.max_wait;
-            for &Charge { place, client, mut cost } in group {
+            for &Charge { place, client, mut cost, .. } in group {
                 let (rule, _, limit) = policy.at(place);
                 let needs_response = is_concurrency(limit) || rule.count_status.is_some();
                 if needs_response && self.purpose == Purpose::Check {
@@ -117,9 +107,25 @@ impl Round {
         }
     }
 
-    /// Reads the store's answers from the start of `decided`, and returns the rest of it.
+    /// Reads and counts the store's answers from the start of `decided`, and returns the rest.
     #[inline]
     pub(super) fn finish<'d, 'p>(
+        &self,
+        policy: &Policy,
+        gate: &Gate,
+        decided: &'d [Request<'p>],
+        findings: &mut Findings,
+    ) -> &'d [Request<'p>] {
+        let rest = self.conclude(policy, gate.store(), decided, findings);
+        if self.plan.is_observed {
+            gate.count_round(policy, self, decided, findings.decision());
+        }
+        rest
+    }
+
+    /// [`Self::finish`] without the counting.
+    #[inline]
+    pub(super) fn conclude<'d, 'p>(
         &self,
         policy: &Policy,
         store: &Arc<dyn Store>,
@@ -140,7 +146,7 @@ impl Round {
             if !rule.shadow {
                 (findings.governing, findings.unavailable) = (overall, request.unavailable);
             } else if self.purpose != Purpose::Peek && !request.unavailable {
-                overall.inspect(|(_, decision)| tally_shadow(rule, decision));
+                overall.inspect(|(_, decision)| rule.tally.in_shadow.record(decision));
             }
             if !granted || self.purpose == Purpose::Peek {
                 continue;
@@ -168,15 +174,6 @@ impl Round {
 
 pub(super) fn blank_requests<'p>(count: usize) -> Vec<Request<'p>> {
     std::iter::repeat_with(Request::default).take(count).collect()
-}
-
-fn tally_shadow(rule: &Rule, decision: &Decision) {
-    match decision.outcome() {
-        Outcome::Allowed => return,
-        Outcome::Delayed => &rule.tally.shadow_delays,
-        Outcome::Refused | Outcome::TooLarge => &rule.tally.shadow_refusals,
-    }
-    .fetch_add(1, Relaxed);
 }
 
 /// A refusal is free under a shadow rule too, or it would not foretell what enforcing it does.

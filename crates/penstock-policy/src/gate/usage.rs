@@ -204,7 +204,7 @@ impl Account {
 
     /// Each limit on this key, and how it stands. There are none if it is `unlimited`.
     pub async fn usage(&self, store: &dyn Store) -> Result<Vec<(&Limit, Decision)>, StoreError> {
-        let limits = self.rule().terms[self.terms].limits();
+        let limits = self.rule().terms_at(self.rule().scale())[self.terms].limits();
         let peek = |limit| {
             let claim = Claim { sharing: self.rule().sharing, ..Claim::new(self.key, limit, 0) };
             Request { mode: Mode::Peek, ..Request::new([claim]) }

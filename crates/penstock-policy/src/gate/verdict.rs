@@ -61,6 +61,16 @@ impl Findings {
         }
     }
 
+    /// The outcome as a decision, to be counted.
+    #[inline]
+    pub(super) fn decision(&self) -> Decision {
+        match self.governing {
+            _ if self.unavailable => Decision::default().degraded(),
+            Some((_, decision)) => decision,
+            None => Decision::new(self.outcome(), 0, 0, 0),
+        }
+    }
+
     #[inline]
     pub(super) fn is_allowed(&self) -> bool {
         matches!(self.outcome(), Outcome::Allowed | Outcome::Delayed)

@@ -24,8 +24,7 @@ pub(crate) struct Condition {
     pub(crate) test: Test,
     /// Of the test's exact values.
     pub(crate) seal: Seal,
-    /// The values in words, with secrets masked.
-    pub(crate) shown: String,
+    pub(crate) shown: crate::words::ShownValues,
 }
 
 #[derive(Debug)]

@@ -1,5 +1,6 @@
 //! The rules, compiled.
 
+mod adaptation;
 mod assigned;
 mod plan;
 mod recast;
@@ -9,12 +10,14 @@ mod tiers;
 
 use std::borrow::Cow;
 
+pub(crate) use adaptation::Scale;
+pub use adaptation::{Adaptation, LoadSource, Reading};
 pub use assigned::{AssignedTiers, TierMirror};
 pub(crate) use plan::{Charge, Denial, Place, Plan};
 pub use refusal::Refusal;
 pub(crate) use refusal::{Translated, Wording};
+pub use rule::Rule;
 pub(crate) use rule::{Audience, Cost, IfMissing, Statuses, Terms, is_concurrency};
-pub use rule::{Counts, Rule};
 pub use tiers::Assignments;
 pub(crate) use tiers::{Standing, Tier, TierFinder, Tiers, digest as tier_digest};
 

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use penstock::Limit;
 use penstock::store::{Client, Digester, Secret};
+use penstock::{Decision, Limit};
 use smallvec::SmallVec;
 
-use super::{Cost, IfMissing, Policy, Rule, Terms, is_concurrency};
+use super::{Cost, IfMissing, Policy, Rule, Scale, Terms, is_concurrency};
+use crate::observe::{Spellings, Trail, Unjudged};
 use crate::request::{Facts, Name, Route, parse_cost};
 
 /// The most keys that one request may have under one rule, by repeating attributes.
@@ -18,6 +19,7 @@ pub(crate) struct Place {
     pub(crate) rule: u32,
     pub(crate) terms: u32,
     pub(crate) limit: u32,
+    pub(crate) scale: Scale,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +27,8 @@ pub(crate) struct Charge {
     pub(crate) place: Place,
     pub(crate) client: Client,
     pub(crate) cost: u64,
+    /// Where its key is in the plan's `spellings`.
+    pub(crate) spelling: u32,
 }
 
 /// A refusal that needs no store, because the request cannot be counted.
@@ -50,6 +54,9 @@ pub(crate) struct Plan {
     pub(crate) charges: SmallVec<[Charge; 4]>,
     pub(crate) enforced: usize,
     pub(crate) denial: Option<Denial>,
+    /// Whether the request is to be counted for an observer. Only then are there `spellings`.
+    pub(crate) is_observed: bool,
+    pub(crate) spellings: Spellings,
 }
 
 impl Plan {
@@ -66,7 +73,7 @@ impl Policy {
     #[inline]
     pub(crate) fn at(&self, place: Place) -> (&Rule, &Terms, &Limit) {
         let rule = &self.rules[place.rule as usize];
-        let terms = &rule.terms[place.terms as usize];
+        let terms = &rule.terms_at(place.scale)[place.terms as usize];
         (rule, terms, &terms.limits()[place.limit as usize])
     }
 
@@ -87,8 +94,17 @@ impl Policy {
                 continue;
             }
             let before = plan.charges.len();
-            let mut planner =
-                Planner { index, rule, facts, route, cost, keys: 0, stood_in: false, plan };
+            let mut planner = Planner {
+                index,
+                rule,
+                scale: rule.scale(),
+                facts,
+                route,
+                cost,
+                keys: 0,
+                stood_in: false,
+                plan,
+            };
             let counter = match planner.run(secret) {
                 Ok(()) => planner.stood_in.then_some(&rule.tally.stand_ins),
                 Err(reason) => {
@@ -97,12 +113,13 @@ impl Policy {
                     {
                         Some(&rule.tally.skipped)
                     } else if rule.shadow {
-                        Some(&rule.tally.shadow_refusals)
+                        if tally {
+                            rule.tally.in_shadow.record(&Decision::default());
+                        }
+                        None
                     } else {
-                        *plan = Plan {
-                            denial: Some(Denial { rule: index, reason }),
-                            ..Plan::default()
-                        };
+                        plan.charges.clear();
+                        (plan.enforced, plan.denial) = (0, Some(Denial { rule: index, reason }));
                         return;
                     }
                 }
@@ -125,6 +142,7 @@ impl Policy {
 struct Planner<'a, 'f> {
     index: u32,
     rule: &'a Rule,
+    scale: Scale,
     facts: &'a Facts<'f>,
     route: Option<Route<'a>>,
     cost: u64,
@@ -140,7 +158,7 @@ impl Planner<'_, '_> {
             true => 0,
             false => self.terms_of_tier()?,
         };
-        self.each_key(0, &mut secret.digest(), terms)
+        self.each_key(0, &mut secret.digest(), terms, None)
     }
 
     fn cost(&self) -> Result<u64, Reason> {
@@ -162,10 +180,16 @@ impl Planner<'_, '_> {
     }
 
     /// Charges every combination of the values of the key's parts from `part` on.
-    fn each_key(&mut self, part: u32, digest: &mut Digester, terms: u32) -> Result<(), Reason> {
+    fn each_key(
+        &mut self,
+        part: u32,
+        digest: &mut Digester,
+        terms: u32,
+        before: Option<&Trail<'_>>,
+    ) -> Result<(), Reason> {
         let (rule, facts) = (self.rule, self.facts);
         let Some(name) = rule.key.get(part as usize) else {
-            return self.charge(digest.finish(), terms);
+            return self.charge(digest.finish(), terms, before);
         };
         let mut values = facts.values(name, self.route);
         values.keep_distinct();
@@ -173,31 +197,55 @@ impl Planner<'_, '_> {
             let address = facts.values(Name::ip(), None);
             let address = address.first().filter(|_| rule.if_missing == IfMissing::Ip);
             // No value is empty, so the empty part sets an address apart from a key spelled like it.
-            digest.part(b"").part(address.ok_or(Reason::Missing(part))?);
+            let value = address.ok_or(Reason::Missing(part))?;
+            digest.part(b"").part(value);
             self.stood_in = true;
-            return self.each_key(part + 1, digest, terms);
+            let trail = Trail { value, is_stand_in: true, before };
+            return self.each_key(part + 1, digest, terms, Some(&trail));
         }
         for value in values.iter() {
             let overridden = if part == 0 { rule.overridden(value) } else { None };
-            self.each_key(part + 1, { *digest }.part(value), overridden.unwrap_or(terms))?;
+            let (terms, trail) =
+                (overridden.unwrap_or(terms), Trail { value, is_stand_in: false, before });
+            self.each_key(part + 1, { *digest }.part(value), terms, Some(&trail))?;
         }
         Ok(())
     }
 
     #[inline]
-    fn charge(&mut self, client: Client, terms: u32) -> Result<(), Reason> {
+    fn charge(
+        &mut self,
+        client: Client,
+        terms: u32,
+        key: Option<&Trail<'_>>,
+    ) -> Result<(), Reason> {
         self.keys += 1;
         if self.keys > MAX_KEYS {
             return Err(Reason::TooManyKeys);
+        }
+        let spelling = self.plan.spellings.end();
+        if let Some(key) = key.filter(|_| self.plan.is_observed) {
+            self.plan.spellings.push(key);
         }
         for (index, limit) in (0..).zip(self.rule.terms[terms as usize].limits()) {
             // A request is one thing in flight, whatever it costs of a rate.
             let is_one_slot = is_concurrency(limit) && matches!(self.rule.cost, Cost::Asked);
             let cost = if is_one_slot { 1 } else { self.cost };
-            let place = Place { rule: self.index, terms, limit: index };
-            self.plan.charges.push(Charge { place, client, cost });
+            let place = Place { rule: self.index, terms, limit: index, scale: self.scale };
+            self.plan.charges.push(Charge { place, client, cost, spelling });
         }
         Ok(())
+    }
+}
+
+impl From<Reason> for Unjudged {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Missing(_) => Self::MissingKey,
+            Reason::TooManyKeys => Self::TooManyKeys,
+            Reason::MixedTiers => Self::MixedTiers,
+            Reason::BadCost => Self::BadCost,
+        }
     }
 }
 

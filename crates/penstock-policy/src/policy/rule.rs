@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashMap;
 use penstock::store::{Scope, Sharing};
 use penstock::{Algorithm, Limit, Limits};
 
-use super::{Tier, Wording};
+use super::{Adaptation, Tier, Wording};
 use crate::Name;
 use crate::matching::{Seal, Selector};
+use crate::observe::Tally;
 
 /// One rule of a [`Policy`](super::Policy). Its `Display` says in words what it will do.
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub struct Rule {
     pub(crate) count_status: Option<Statuses>,
     /// The rule's own terms, then those of its tiers and overrides.
     pub(crate) terms: Vec<Terms>,
+    pub(crate) adaptation: Option<Adaptation>,
+    /// With `adaptation`, all of `terms` lowered, and then all of them raised.
+    pub(crate) scaled: Vec<Vec<Terms>>,
     pub(crate) terms_of_tier: Vec<(Tier, u32)>,
     /// By the value of the key's first part.
     pub(crate) terms_of_value: HashMap<Box<[u8]>, u32>,
@@ -62,36 +65,12 @@ pub(crate) struct Terms {
     pub(crate) refusal: Wording,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Audience {
     Everyone,
     Tier(String),
     /// The value as it may be shown.
     Value(String),
-}
-
-/// What has happened to a rule that its verdicts do not show. It carries over a reload.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Requests that lacked part of the key, so that their address stood in.
-    pub stand_ins: u64,
-    /// Requests that lacked part of the key, so that the rule did not apply.
-    pub skipped: u64,
-    /// Requests that a shadow rule would have refused.
-    pub shadow_refusals: u64,
-    /// Requests that a shadow rule would have delayed.
-    pub shadow_delays: u64,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Tally {
-    pub(crate) stand_ins: AtomicU64,
-    pub(crate) skipped: AtomicU64,
-    pub(crate) shadow_refusals: AtomicU64,
-    pub(crate) shadow_delays: AtomicU64,
-    /// Whether the log has said that some front end cannot honour the rule.
-    pub(crate) reported: AtomicBool,
 }
 
 impl Rule {
@@ -140,16 +119,6 @@ impl Rule {
     pub(crate) fn overridden(&self, value: &[u8]) -> Option<u32> {
         self.seal.apply(value, |value| self.terms_of_value.get(value).copied())
     }
-
-    /// The counts so far.
-    pub fn counts(&self) -> Counts {
-        Counts {
-            stand_ins: self.tally.stand_ins.load(Relaxed),
-            skipped: self.tally.skipped.load(Relaxed),
-            shadow_refusals: self.tally.shadow_refusals.load(Relaxed),
-            shadow_delays: self.tally.shadow_delays.load(Relaxed),
-        }
-    }
 }
 
 impl Terms {
@@ -163,6 +132,11 @@ impl Terms {
         let label = |limit| format!(r#""rule":{rule},"limit":"{limit}""#);
         let labels = limits.iter().flat_map(|limits| limits.iter().map(label)).collect();
         Self { audience, limits, labels, refusal }
+    }
+
+    pub(crate) fn scaled(&self, rule: &str, factor: f64) -> Self {
+        let limits = self.limits.as_ref().map(|limits| limits.scaled(factor));
+        Self::new(rule, self.audience.clone(), limits, self.refusal.clone())
     }
 
     #[inline]

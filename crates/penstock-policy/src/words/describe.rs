@@ -7,24 +7,86 @@ use penstock::store::Sharing;
 use penstock::{Algorithm, Limit, Period, Slices};
 
 use super::listed;
-use crate::matching::Selector;
-use crate::policy::{Audience, Cost, IfMissing, Terms, Wording};
-use crate::{Kind, Name, Policy, Rule};
+use crate::matching::{Condition, Selector};
+use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Wording};
+use crate::{Adaptation, Alert, Kind, LoadSource, Name, Policy, Rule, Trigger};
 
 /// A longer list ends in "and 12 more".
-const MOST_SHOWN: usize = 20;
+pub(super) const MOST_SHOWN: usize = 20;
 
-/// `path is /a or /b`, from values that are masked already.
-pub(crate) fn condition(name: &Name, values: &[Cow<'_, str>]) -> String {
-    let show = |value: &Cow<'_, str>| match &**value {
-        "*" => "anything".to_owned(),
-        "" => "empty".to_owned(),
-        _ => value.replace(char::is_control, " "),
-    };
-    let more = values.len().checked_sub(MOST_SHOWN + 1).map(|n| format!("{} more", n + 1));
-    let is_range = name.kind() == Kind::Ip && values.iter().any(|value| value.contains('/'));
-    let verb = if is_range { "is in" } else { "is" };
-    format!("{name} {verb} {}", listed(values.iter().take(MOST_SHOWN).map(show).chain(more), "or"))
+/// As much of a condition's values as a description needs.
+#[derive(Debug)]
+pub(crate) struct ShownValues {
+    pub(super) values: Vec<String>,
+    pub(super) more: usize,
+    pub(super) is_range: bool,
+}
+
+impl ShownValues {
+    /// From values that are masked already.
+    pub(crate) fn new(name: &Name, values: &[Cow<'_, str>]) -> Self {
+        let first = values.iter().take(MOST_SHOWN);
+        Self {
+            values: first.map(|value| value.replace(char::is_control, " ")).collect(),
+            more: values.len().saturating_sub(MOST_SHOWN),
+            is_range: name.kind() == Kind::Ip && values.iter().any(|value| value.contains('/')),
+        }
+    }
+}
+
+/// `path is /a or /b`.
+fn condition(Condition { name, shown, .. }: &Condition) -> String {
+    let values = shown.values.iter().map(|value| match &**value {
+        "*" => "anything",
+        "" => "empty",
+        value => value,
+    });
+    let more = (shown.more > 0).then(|| format!("{} more", shown.more));
+    let verb = if shown.is_range { "is in" } else { "is" };
+    format!("{name} {verb} {}", listed(values.chain(more.as_deref()), "or"))
+}
+
+impl Display for Alert {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let rate = |over: &penstock::Rate| format!("in any {}", span(over.period()));
+        let cause = match &self.trigger {
+            Trigger::Refusals { rule, over } => {
+                let who = rule
+                    .as_ref()
+                    .map_or("the rules refuse".to_owned(), |rule| format!("{rule} refuses"));
+                format!("{who} more than {} requests {}", over.count(), rate(over))
+            }
+            Trigger::Degraded { over } => {
+                format!("more than {} answers are degraded {}", over.count(), rate(over))
+            }
+            Trigger::StoreDown => "the store is down".to_owned(),
+            Trigger::ReloadFailed => "changed rules cannot be used".to_owned(),
+        };
+        write!(f, "Alert {} fires when {cause}", self.name)?;
+        if !self.hold_for.is_zero() {
+            write!(f, ", for {:?}", self.hold_for)?;
+        }
+        match self.webhook.as_ref().and_then(|webhook| webhook.url.host()) {
+            Some(host) => write!(f, ". It goes to the log and to {host}."),
+            None => write!(f, ". It goes to the log."),
+        }
+    }
+}
+
+impl Display for Adaptation {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let whose = match &self.source {
+            LoadSource::Own => "where Penstock runs".to_owned(),
+            LoadSource::Reported(service) => format!("reported for the service {service}"),
+        };
+        let penstock::adaptive::Tuning { every, high, low, down, up, .. } = self.tuning;
+        write!(
+            f,
+            "Every {every:?} it follows the load {whose}: {down} times the limit with CPU over {}% \
+             or memory over {}%, and {up} times with CPU under {}% and memory under {}%.",
+            high.cpu, high.memory, low.cpu, low.memory
+        )
+    }
 }
 
 impl Display for Policy {
@@ -61,6 +123,7 @@ impl Rule {
             sentences.push(format!("{more} more tiers and values have terms of their own."));
         }
         sentences.extend([self.missing_key(), self.price(), self.statuses()].into_iter().flatten());
+        sentences.extend(self.adaptation.iter().map(Adaptation::to_string));
         sentences.extend(
             [
                 self.shadow
@@ -106,10 +169,7 @@ impl Rule {
     }
 
     fn missing_key(&self) -> Option<String> {
-        let is_optional = |name: &&Name| {
-            matches!(name.kind(), Kind::Header | Kind::Query | Kind::Cookie | Kind::Other)
-        };
-        let parts = listed(self.key.iter().filter(is_optional), "or");
+        let parts = listed(optional_parts(self), "or");
         let fate = match self.if_missing {
             IfMissing::Ip => {
                 "is counted by its ip in that place or, with no ip either, is not limited"
@@ -129,19 +189,32 @@ impl Rule {
     }
 
     fn statuses(&self) -> Option<String> {
-        let ranges =
-            self.count_status.as_ref()?.0.iter().map(|range| match range.clone().into_inner() {
-                (first, last) if first == last => first.to_string(),
-                (first, last) => format!("{first} to {last}"),
-            });
+        let ranges = self.count_status.as_ref()?.in_words("to");
         Some(format!("Only requests answered with {} stay counted.", listed(ranges, "or")))
     }
 }
 
+impl Statuses {
+    pub(super) fn in_words(&self, to: &str) -> Vec<String> {
+        let ranges = self.0.iter().map(|range| match range.clone().into_inner() {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first} {to} {last}"),
+        });
+        ranges.collect()
+    }
+}
+
+/// The parts of a rule's key that a request can lack.
+pub(super) fn optional_parts(rule: &Rule) -> impl Iterator<Item = &Name> {
+    use Kind::{Cookie, Header, Other, Query};
+    rule.key.iter().filter(|name| matches!(name.kind(), Header | Query | Cookie | Other))
+}
+
 fn selector(selector: &Selector) -> String {
-    let clauses = selector.0.iter().map(|clause| {
-        clause.0.iter().map(|condition| &*condition.shown).collect::<Vec<_>>().join(" and whose ")
-    });
+    let clauses = selector
+        .0
+        .iter()
+        .map(|clause| clause.0.iter().map(condition).collect::<Vec<_>>().join(" and whose "));
     clauses.collect::<Vec<_>>().join(", or whose ")
 }
 

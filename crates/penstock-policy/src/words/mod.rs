@@ -1,6 +1,7 @@
 //! The rules put into words. Values of secret-bearing attributes are masked throughout.
 
 mod changes;
+mod chinese;
 mod describe;
 mod warnings;
 
@@ -8,7 +9,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 pub(crate) use changes::fresh_starts;
-pub(crate) use describe::condition;
+pub(crate) use describe::ShownValues;
 pub(crate) use warnings::warnings;
 
 /// The known word that `written` is most likely a slip for.

@@ -5,7 +5,7 @@ use penstock::Limit;
 use super::closest;
 use crate::matching::{PathPattern, Selector, Test};
 use crate::policy::{Audience, Cost, Tier};
-use crate::{Kind, Listen, Name, Policy, Rule, Settings};
+use crate::{Kind, Listen, LoadSource, Name, Policy, Rule, Settings};
 
 pub(crate) fn warnings(settings: &Settings, policy: &Policy) -> Vec<String> {
     let listen = &settings.listen;
@@ -23,6 +23,10 @@ pub(crate) fn warnings(settings: &Settings, policy: &Policy) -> Vec<String> {
     let tier_key = policy.tier_key().and_then(|name| unsupplied(name, listen));
     warnings.extend(tier_key.map(|why| format!("`tiers.key`: {why}")));
     warnings.extend(policy.tiers.all().filter_map(|tier| misspelt_tier(policy, tier)));
+    warnings.extend(settings.alerts.iter().filter_map(|alert| {
+        let rule = alert.trigger.rule().filter(|&rule| policy.rule(rule).is_none())?;
+        Some(format!("alert `{}`: there is no rule `{rule}`, so it cannot fire", alert.name))
+    }));
 
     let enforced = policy.rules.iter().filter(|rule| !rule.shadow).count();
     for rule in &policy.rules {
@@ -33,6 +37,7 @@ pub(crate) fn warnings(settings: &Settings, policy: &Policy) -> Vec<String> {
         found.extend(forgetful_tier(rule));
         found.extend(unreachable_tiers(rule, policy, listen));
         found.extend(unreachable_override(rule));
+        found.extend(unreported(rule, listen));
         warnings.extend(found.into_iter().map(|why| format!("rule `{}`: {why}", rule.name())));
     }
     warnings
@@ -81,6 +86,12 @@ fn unhonoured(rule: &Rule, listen: &Listen) -> Option<String> {
              through /v1/reserve, but not through /v1/check or forward authentication"
         )
     })
+}
+
+fn unreported(rule: &Rule, listen: &Listen) -> Option<String> {
+    let is_reported = rule.adaptation()?.source != LoadSource::Own;
+    (is_reported && listen.admin.is_none())
+        .then(|| "load is reported to the admin port, and `listen` names none".to_owned())
 }
 
 fn queue_beside_others(rule: &Rule, enforced_rules: usize) -> Option<String> {

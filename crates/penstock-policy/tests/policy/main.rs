@@ -1,6 +1,8 @@
 //! The rules, through the crate's public API.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
+mod adaptive;
+mod alerts;
 mod changes;
 mod file;
 mod holds;

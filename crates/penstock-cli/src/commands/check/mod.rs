@@ -34,6 +34,7 @@ fn report(Config { settings, policy }: &Config) -> String {
     let paragraphs = [
         format!("The file is valid, with {count} rule{}.", if count == 1 { "" } else { "s" }),
         policy.to_string(),
+        settings.alerts.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         surroundings(settings),
     ];
     let paragraphs: Vec<_> = paragraphs.into_iter().filter(|text| !text.is_empty()).collect();

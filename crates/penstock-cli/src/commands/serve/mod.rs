@@ -39,6 +39,10 @@ pub(super) struct Args {
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "PENSTOCK_LOG", default_value = "info")]
     log: LevelFilter,
+
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", env = "PENSTOCK_LOG_FORMAT", default_value = "text")]
+    log_format: log::Format,
 }
 
 impl Args {
@@ -63,7 +67,7 @@ impl Args {
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let rules = args.rules()?;
-    log::init(args.log);
+    log::init(args.log, args.log_format);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(serve(rules))
 }

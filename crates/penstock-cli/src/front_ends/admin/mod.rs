@@ -1,6 +1,9 @@
 //! The admin port, for operators.
 
+mod dashboard;
 mod guard;
+mod load;
+mod monitoring;
 pub(crate) mod rules;
 pub(crate) mod tiers;
 pub(crate) mod usage;
@@ -25,8 +28,15 @@ const PORT: Port = Port {
 };
 
 fn endpoints() -> Endpoints<Admin> {
-    let groups =
-        [rules::endpoints(), tiers::endpoints(), usage::endpoints(), sales::admin_endpoints()];
+    let groups = [
+        rules::endpoints(),
+        tiers::endpoints(),
+        usage::endpoints(),
+        sales::admin_endpoints(),
+        load::endpoints(),
+        monitoring::endpoints(),
+        dashboard::endpoints(),
+    ];
     Endpoints::new(&PORT, groups.into_iter().flatten())
 }
 

@@ -64,6 +64,9 @@ pub(crate) struct RuleInWords {
     shadow: bool,
     /// What it does, a sentence at a time.
     pub(crate) description: Vec<String>,
+    /// The same in Chinese.
+    #[serde(rename = "descriptionZh")]
+    description_zh: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -95,6 +98,7 @@ async fn list(admin: &Admin) -> Result<Reply, Failure> {
         key: rule.key().iter().map(ToString::to_string).collect(),
         shadow: rule.is_shadow(),
         description: rule.sentences(),
+        description_zh: rule.sentences_in_chinese(),
     };
     let status = admin.app.rules.status();
     let rules = admin.app.gate.policy().rules().iter().map(in_words).collect();

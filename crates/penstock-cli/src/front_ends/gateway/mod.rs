@@ -4,7 +4,7 @@ mod ambiguity;
 mod forwarding;
 mod hop;
 mod proxy;
-mod tls;
+pub(super) mod tls;
 mod upstream;
 mod websocket;
 

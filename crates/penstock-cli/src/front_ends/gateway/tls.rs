@@ -34,7 +34,7 @@ pub(super) fn acceptor(
 }
 
 /// Verifies upstreams against the authorities in the file, or else the system's.
-pub(super) fn client_config(authorities: Option<&Path>) -> anyhow::Result<ClientConfig> {
+pub(crate) fn client_config(authorities: Option<&Path>) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match authorities {
         Some(path) => read_certificates(path, "upstream_ca")?,
@@ -42,8 +42,8 @@ pub(super) fn client_config(authorities: Option<&Path>) -> anyhow::Result<Client
     });
     ensure!(
         !roots.is_empty(),
-        "no certificate authority to verify an https upstream with: \
-         install the system's, or name a PEM file in `upstream_ca`"
+        "no certificate authority to verify an https server with: \
+         install the system's or, for an upstream, name a PEM file in `upstream_ca`"
     );
     Ok(ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?

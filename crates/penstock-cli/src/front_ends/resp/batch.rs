@@ -17,7 +17,7 @@ impl Batch<'_> {
     /// Decides all that it holds, and writes the replies.
     pub(super) async fn flush(&mut self, gate: &Gate, replies: &mut Replies) {
         if !self.throttles.is_empty() {
-            throttle::decide(gate.store(), &self.throttles, replies).await;
+            throttle::decide(gate, &self.throttles, replies).await;
             self.throttles.clear();
         }
         if !self.checks.is_empty() {

@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
             (b"EXEC" | b"DISCARD", []) => Err("ERR there is no MULTI to end")?,
             // A batch takes every other sound call of these two.
             (b"CL.THROTTLE", _) => {
-                self.throttle(arguments, store.secret())?.refund(store, &mut self.replies).await;
+                self.throttle(arguments, store.secret())?.refund(gate, &mut self.replies).await;
             }
             (b"PENSTOCK.CHECK" | b"PENSTOCK.PEEK", _) => {
                 Check::parse(arguments)?.peek(gate, &mut self.replies).await;

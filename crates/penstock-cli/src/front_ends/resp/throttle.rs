@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use penstock::store::{Change, Claim, Key, Request, Scope, Store};
 use penstock::{Decision, Limit, Limits, Rate};
+use penstock_policy::Gate;
 
 use super::command::{integer, quoted};
 use super::reply::Replies;
@@ -112,15 +113,15 @@ impl Throttle {
     }
 
     /// Gives permits back. As in redis-cell, more than are owed fills the bucket and is an error.
-    pub(super) async fn refund(&self, store: &Arc<dyn Store>, replies: &mut Replies) {
-        let permits = self.quantity.unsigned_abs();
+    pub(super) async fn refund(&self, gate: &Gate, replies: &mut Replies) {
+        let (store, permits) = (gate.store(), self.quantity.unsigned_abs());
         let credit = [self.claim().adjustment(Change::Credit(permits))];
         match (self.time_to_full(store).await, store.adjust(&credit).await) {
             (None, _) | (_, Err(_)) => replies.error(STORE_AWAY),
             (Some(owed), _) if self.bucket.terms.time_for(permits) > owed.as_micros() => {
                 replies.error(cell_error("the refund is more than was in use; the bucket is full"));
             }
-            _ => decide(store, std::slice::from_ref(self), replies).await,
+            _ => decide(gate, std::slice::from_ref(self), replies).await,
         }
     }
 
@@ -161,7 +162,8 @@ impl Throttle {
 }
 
 /// Decides the calls in one trip to the store, and answers them.
-pub(super) async fn decide(store: &Arc<dyn Store>, throttles: &[Throttle], replies: &mut Replies) {
+pub(super) async fn decide(gate: &Gate, throttles: &[Throttle], replies: &mut Replies) {
+    let store = gate.store();
     let mut requests = Vec::new();
     requests.resize_with(throttles.len(), Request::default);
     for (request, throttle) in requests.iter_mut().zip(throttles) {
@@ -171,9 +173,13 @@ pub(super) async fn decide(store: &Arc<dyn Store>, throttles: &[Throttle], repli
         store.decide(&mut requests).await;
     }
     for (throttle, request) in throttles.iter().zip(&requests) {
-        match request.unavailable {
-            false => throttle.answer(request.claims[0].decision, replies),
-            true => replies.error(STORE_AWAY),
+        let decision = (!request.unavailable).then(|| request.claims[0].decision);
+        if throttle.quantity > 0 {
+            gate.count(&decision.unwrap_or(Decision::default().degraded()));
+        }
+        match decision {
+            Some(decision) => throttle.answer(decision, replies),
+            None => replies.error(STORE_AWAY),
         }
     }
 }

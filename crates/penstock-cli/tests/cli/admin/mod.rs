@@ -6,6 +6,6 @@ mod pitfalls;
 mod push;
 mod registry;
 mod reload;
-mod rig;
+pub(crate) mod rig;
 mod tiers;
 mod usage;

@@ -1,0 +1,174 @@
+//! Alerts, and their webhooks.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use penstock::ManualClock;
+use penstock_harness::http::{Message, Origin, Wire};
+use penstock_harness::process::Process;
+use penstock_harness::redis::RedisServer;
+use penstock_harness::wait;
+use rustls::{ServerConnection, StreamOwned};
+use serde_json::{Value, json};
+
+use super::{metric, overview, pass, pass_until, send, wait_for_metric};
+use crate::admin::rig::{Node, store_line};
+use crate::support::Setup;
+use crate::support::certificates::Authority;
+
+const CLOSED: &str = "rules: [{ name: closed, limit: 0/s }]";
+const STORM: &str = "name: storm, when: refusals, rule: closed, over: 1000/min";
+const FIRING: &str = r#"alert_firing{alert="storm"}"#;
+
+fn alerting(alert: &str, hook: &Origin) -> String {
+    format!("alerts: [{{ {alert}, webhook: '{}/hook?token=hush' }}]\n{CLOSED}", hook.url())
+}
+
+fn states(hook: &Origin) -> Vec<Value> {
+    hook.requests().iter().map(|request| request.json()["state"].take()).collect()
+}
+
+#[track_caller]
+fn wait_for_states(hook: &Origin, wanted: &[&str]) {
+    wait::until("the webhook is called", || hook.requests().len() >= wanted.len());
+    assert_eq!(states(hook), wanted);
+}
+
+#[track_caller]
+fn pass_until_count(clock: &ManualClock, server: &Setup, count: u64) {
+    pass(clock, 1);
+    wait::until("they are counted", || overview(server)["alerts"][0]["count"] == count);
+}
+
+#[test]
+fn a_storm_gives_one_notice_and_one_recovery() {
+    let hook = Origin::ok();
+    let server = Setup::new(&alerting(STORM, &hook)).start();
+    send(&server, json!({}), 1000);
+    pass_until_count(&server.clock, &server, 1000);
+    assert_eq!(metric(&server, FIRING), Some(0.0));
+
+    for count in [2000, 3000, 4000, 5000] {
+        send(&server, json!({}), 1000);
+        pass_until_count(&server.clock, &server, count);
+    }
+    wait_for_states(&hook, &["firing"]);
+    let notice = &hook.requests()[0];
+    assert_eq!(notice.target(), "/hook?token=hush");
+    assert_eq!(
+        notice.json()["message"],
+        "Penstock alert storm is firing: 2000 refusals by rule closed in the last 1min, against a \
+         threshold of 1000"
+    );
+
+    // A lull that is shorter than `recover_after` does not end it.
+    pass(&server.clock, 60);
+    pass_until_count(&server.clock, &server, 0);
+    send(&server, json!({}), 1001);
+    pass_until_count(&server.clock, &server, 1001);
+    pass(&server.clock, 60);
+    pass_until_count(&server.clock, &server, 0);
+    assert_eq!(metric(&server, FIRING), Some(1.0));
+    pass(&server.clock, 30);
+    wait_for_states(&hook, &["firing", "recovered"]);
+}
+
+#[test]
+fn on_redis_the_count_is_the_fleets_and_one_node_sends() {
+    let (redis, hook, clock) = (RedisServer::start(), Origin::ok(), ManualClock::new());
+    let rules = store_line(&redis.url()) + &alerting(&format!("{STORM}, recover_after: 2s"), &hook);
+    let start = || {
+        let setup = Setup::new(&rules);
+        (setup.serve(clock.clock()), setup)
+    };
+    let mut nodes = vec![start(), start(), start()];
+    let all_show = |nodes: &[(_, Setup)], firing| {
+        let shows = |(_, node): &(_, Setup)| metric(node, FIRING) == Some(firing);
+        pass_until(&clock, "all agree", || nodes.iter().all(shows));
+    };
+    nodes.iter().for_each(|(_, node)| _ = send(node, json!({}), 334));
+    all_show(&nodes, 1.0);
+    wait_for_states(&hook, &["firing"]);
+
+    // Whoever sent the notice is replaced before the end.
+    nodes = vec![start(), start()];
+    all_show(&nodes, 1.0);
+    pass(&clock, 60);
+    all_show(&nodes, 0.0);
+    wait_for_states(&hook, &["firing", "recovered"]);
+}
+
+#[test]
+fn one_node_says_that_redis_is_down_and_that_it_is_back() {
+    let (mut redis, hook) = (RedisServer::start(), Origin::ok());
+    let rules = alerting("when: store-down, for: 1s, recover_after: 1s", &hook);
+    let nodes = [(); 2].map(|()| Node::start(&store_line(&redis.url()), &rules));
+    let all_show = |series, value| {
+        nodes.iter().for_each(|node| wait_for_metric(&node.setup, series, value));
+    };
+    all_show("nodes", 2.0);
+    redis.kill();
+    all_show(r#"alert_firing{alert="store-down"}"#, 1.0);
+    redis.restart();
+    all_show(r#"alert_firing{alert="store-down"}"#, 0.0);
+    wait_for_states(&hook, &["firing", "recovered"]);
+}
+
+#[test]
+fn a_failed_reload_is_announced_by_an_alert_that_a_reload_added() {
+    let (redis, hook) = (RedisServer::start(), Origin::ok());
+    let rules = alerting("when: reload-failed, recover_after: 0s", &hook);
+    let store = store_line(&redis.url());
+    let (node, _bystander) = (Node::start(&store, CLOSED), Node::start(&store, &rules));
+    node.reload(&rules);
+    std::fs::write(node.file(), node.text("rules: [{ name: a, limit: often }]")).unwrap();
+    wait_for_states(&hook, &["firing"]);
+    assert!(hook.requests()[0].text().contains("rules.yaml"), "{}", hook.requests()[0].text());
+    node.reload(&rules);
+    wait_for_states(&hook, &["firing", "recovered"]);
+}
+
+#[test]
+fn a_busy_webhook_is_tried_again_and_one_that_refuses_is_not() {
+    let calls = AtomicUsize::new(0);
+    let hook = Origin::answering(move |_, wire| {
+        wire.respond([503, 200, 404][calls.fetch_add(1, Relaxed).min(2)], "");
+    });
+    let alert = "when: refusals, over: 0/s, recover_after: 0s";
+    let node = Node::start("", &alerting(alert, &hook));
+    node.granted(&json!({}), 1);
+    wait_for_metric(&node.setup, r#"webhook_failures_total{alert="refusals"}"#, 1.0);
+    assert_eq!(states(&hook), ["firing", "firing", "recovered"]);
+    let log = node.process.output();
+    assert!(log.contains("it answered 404") && !log.contains("hush"), "{log}");
+}
+
+#[test]
+fn the_examples_post_what_slack_and_dingtalk_expect_over_tls() {
+    let authority = Authority::new();
+    let (config, (received, notices)) = (authority.server("http/1.1"), std::sync::mpsc::channel());
+    let hook = Origin::raw(move |stream| {
+        let connection = ServerConnection::new(config.clone()).unwrap();
+        let mut wire = Wire::over(StreamOwned::new(connection, stream));
+        received.send(wire.receive().unwrap()).unwrap();
+        wire.respond(200, "ok");
+    });
+    for (example, variable, text) in [
+        (include_str!("../../../../../examples/alerts/slack.yaml"), "SLACK_WEBHOOK", "/text"),
+        (
+            include_str!("../../../../../examples/alerts/dingtalk.yaml"),
+            "DINGTALK_WEBHOOK",
+            "/text/content",
+        ),
+    ] {
+        let setup = Setup::new(&example.replace("too-many-refusals", r#"'say "{{count}}" \ 好'"#));
+        let mut command = setup.command();
+        command.env(variable, format!("https://localhost:{}/hook", hook.address.port()));
+        command.env("SSL_CERT_FILE", authority.path("ca.pem"));
+        let _process = Process::serving(&mut command, setup.address("api"));
+        send(&setup, json!({ "ip": "192.0.2.1" }), 2000);
+
+        let notice: Message = notices.recv_timeout(wait::PATIENCE).unwrap();
+        let text = notice.json().pointer(text).unwrap().as_str().unwrap().to_owned();
+        assert!(text.starts_with(r#"Penstock alert say "{{count}}" \ 好 is firing"#), "{text}");
+    }
+}

@@ -1,0 +1,92 @@
+//! A key's text, kept from planning until the verdict so that it can be shown if need be.
+
+use std::fmt;
+
+use penstock::store::Client;
+use smallvec::SmallVec;
+
+use crate::{Kind, Name};
+
+/// A longer value keeps its start and its end.
+const MOST_BYTES: usize = 200;
+const END_BYTES: usize = 32;
+const STAND_IN: u8 = 1;
+const SHORTENED: u8 = 2;
+
+/// A key that is fit for a log or a listing: the values of [secret-bearing](Name::is_secret)
+/// attributes are masked. Its `Display` is `user=alice route=/search`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShownKey {
+    /// Each attribute with its value. Where the address stood in, the attribute is `ip`.
+    pub parts: Vec<(String, String)>,
+    /// Whether no value was masked or shortened.
+    pub is_verbatim: bool,
+    /// A few bits of its keyed digest, which tell apart keys whose masks are alike.
+    pub id: u32,
+}
+
+/// The parts of a key so far, last first.
+pub(crate) struct Trail<'a> {
+    pub(crate) value: &'a [u8],
+    pub(crate) is_stand_in: bool,
+    pub(crate) before: Option<&'a Trail<'a>>,
+}
+
+/// Keys end to end. Each part is its flags, its length and its bytes.
+#[derive(Debug, Default)]
+pub(crate) struct Spellings(SmallVec<[u8; 96]>);
+
+impl Spellings {
+    /// Where the next key will begin.
+    #[inline]
+    pub(crate) fn end(&self) -> u32 {
+        self.0.len() as u32
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, &Trail { value, is_stand_in, before }: &Trail<'_>) {
+        if let Some(before) = before {
+            self.push(before);
+        }
+        let flags = if is_stand_in { STAND_IN } else { 0 };
+        if value.len() <= MOST_BYTES {
+            self.0.extend_from_slice(&[flags, value.len() as u8]);
+            self.0.extend_from_slice(value);
+        } else {
+            let (gap, end) = ("…".as_bytes(), &value[value.len() - END_BYTES..]);
+            let start = &value[..MOST_BYTES - END_BYTES - gap.len()];
+            for bytes in [&[flags | SHORTENED, MOST_BYTES as u8], start, gap, end] {
+                self.0.extend_from_slice(bytes);
+            }
+        }
+    }
+
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
+    }
+
+    /// The key that begins `at`, whose parts are the attributes `names`.
+    pub(crate) fn show(&self, at: u32, names: &[Name], client: Client) -> ShownKey {
+        let mut rest = self.0.get(at as usize..).unwrap_or_default();
+        let mut is_verbatim = true;
+        let parts = names.iter().map_while(|name| {
+            let (&flags, &length) = (rest.split_off_first()?, rest.split_off_first()?);
+            let value = rest.split_off(..usize::from(length))?;
+            let name = if flags & STAND_IN == 0 { name } else { Name::ip() };
+            let shown = name.show_key_form(value);
+            is_verbatim &= flags & SHORTENED == 0
+                && (name.kind() == Kind::Ip || (!name.is_secret() && shown.as_bytes() == value));
+            Some((name.to_string(), shown))
+        });
+        ShownKey { parts: parts.collect(), is_verbatim, id: (client.0 >> 104) as u32 }
+    }
+}
+
+impl fmt::Display for ShownKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> =
+            self.parts.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        f.write_str(&parts.join(" "))
+    }
+}

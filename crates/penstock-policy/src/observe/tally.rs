@@ -1,0 +1,114 @@
+//! A rule's counts.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+
+use penstock::adaptive::Adaptive;
+use penstock::{Counters, Totals};
+
+use super::TopKey;
+use super::top_keys::TopKeys;
+use crate::Rule;
+
+/// What has happened under a rule. It carries over a reload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// What its limits said of the requests that were granted or that it refused. They are counted
+    /// only while the gate is [observed](crate::Gate::observe).
+    pub decisions: Totals,
+    /// Requests that lacked part of the key, so that their address stood in.
+    pub stand_ins: u64,
+    /// Requests that lacked part of the key, so that the rule did not apply.
+    pub skipped: u64,
+    /// Requests that a shadow rule would have refused.
+    pub shadow_refusals: u64,
+    /// Requests that a shadow rule would have delayed.
+    pub shadow_delays: u64,
+    /// Requests that a shadow rule would have granted at once.
+    pub shadow_passes: u64,
+    unjudged: [u64; Unjudged::ALL.len()],
+}
+
+/// Why a request was refused with no limit's answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unjudged {
+    MissingKey,
+    TooManyKeys,
+    MixedTiers,
+    BadCost,
+    StoreDown,
+}
+
+/// All of a rule's state that outlives a reload.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) decisions: Counters,
+    pub(crate) in_shadow: Counters,
+    pub(crate) unjudged: [AtomicU64; Unjudged::ALL.len()],
+    pub(crate) stand_ins: AtomicU64,
+    pub(crate) skipped: AtomicU64,
+    pub(crate) busiest: TopKeys,
+    pub(crate) most_refused: TopKeys,
+    /// Whether a refusal has been logged in this second.
+    pub(crate) has_logged: AtomicBool,
+    /// Whether the log has said that some front end cannot honour the rule.
+    pub(crate) reported: AtomicBool,
+    pub(crate) adaptive: Mutex<Option<Adaptive>>,
+    /// The [`Scale`](crate::policy::Scale) that `adaptive` last chose.
+    pub(crate) scale: AtomicU8,
+}
+
+impl Unjudged {
+    const ALL: [Self; 5] =
+        [Self::MissingKey, Self::TooManyKeys, Self::MixedTiers, Self::BadCost, Self::StoreDown];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::MissingKey => "missing-key",
+            Self::TooManyKeys => "too-many-keys",
+            Self::MixedTiers => "mixed-tiers",
+            Self::BadCost => "bad-cost",
+            Self::StoreDown => "store-down",
+        }
+    }
+}
+
+impl Counts {
+    /// The rule's refusals, for each reason that there can be.
+    pub fn refusals_by_reason(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let judged = [("limit", self.decisions.refused), ("too-large", self.decisions.too_large)];
+        judged.into_iter().chain(Unjudged::ALL.map(Unjudged::as_str).into_iter().zip(self.unjudged))
+    }
+
+    /// The rule's refusals for all reasons.
+    pub fn refusals(&self) -> u64 {
+        self.refusals_by_reason().map(|(_, count)| count).sum()
+    }
+}
+
+impl Rule {
+    /// The counts so far.
+    pub fn counts(&self) -> Counts {
+        let (tally, in_shadow) = (&self.tally, self.tally.in_shadow.totals());
+        Counts {
+            decisions: tally.decisions.totals(),
+            stand_ins: tally.stand_ins.load(Relaxed),
+            skipped: tally.skipped.load(Relaxed),
+            shadow_refusals: in_shadow.refusals(),
+            shadow_delays: in_shadow.delayed,
+            shadow_passes: in_shadow.allowed,
+            unjudged: tally.unjudged.each_ref().map(|count| count.load(Relaxed)),
+        }
+    }
+
+    /// Up to `most` of the keys with the most requests in the last minute, busiest first.
+    pub fn busiest_keys(&self, most: usize) -> Vec<TopKey> {
+        self.tally.busiest.top(most)
+    }
+
+    /// The same for refusals, or in shadow for what would have been refusals.
+    pub fn most_refused_keys(&self, most: usize) -> Vec<TopKey> {
+        self.tally.most_refused.top(most)
+    }
+}
