@@ -77,7 +77,7 @@ impl Display for Adaptation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let whose = match &self.source {
             LoadSource::Own => "where Penstock runs".to_owned(),
-            LoadSource::Reported(service) => format!("reported for the service {service}"),
+            LoadSource::Reported(service) => format!("reported for the service `{service}`"),
         };
         let penstock::adaptive::Tuning { every, high, low, down, up, .. } = self.tuning;
         write!(

@@ -147,9 +147,11 @@ impl Adaptive {
         self.bad_readings
     }
 
-    /// Whether it is time for the next reading.
+    /// Whether it is time for the next reading. That is a little early, so that a caller who asks
+    /// once a second does not miss it by a hair.
     pub fn is_due(&self) -> bool {
-        self.read_at.is_none_or(|at| self.has_passed(at, self.tuning.every))
+        let interval = self.tuning.every - Duration::from_millis(100);
+        self.read_at.is_none_or(|at| self.has_passed(at, interval))
     }
 
     /// Takes a reading after every interval, and hands `apply` the scaled `base` whenever the

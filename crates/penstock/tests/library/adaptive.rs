@@ -57,6 +57,17 @@ fn a_bad_reading_keeps_the_limit_until_the_last_good_one_is_stale() {
 }
 
 #[test]
+fn a_reading_is_due_for_a_caller_who_is_a_hair_early() {
+    let time = ManualClock::new();
+    let mut adaptive = Adaptive::new(Tuning::default(), time.clock()).unwrap();
+    adaptive.observe(load(1, 1));
+    time.advance(Duration::from_secs(59));
+    assert!(!adaptive.is_due());
+    time.advance(Duration::from_millis(999));
+    assert!(adaptive.is_due());
+}
+
+#[test]
 fn every_kind_of_limit_scales_and_keeps_its_usage() {
     let of = Limit::of("10/min");
     let scaled = |limits: penstock::Limits, factor| {

@@ -66,6 +66,9 @@ fn about_rule(rule: &Rule, reading: &Reading) -> Vec<String> {
     if has_slots {
         notes.push("in a replay, a request frees its slot at once".into());
     }
+    if rule.adaptation().is_some() {
+        notes.push("a log holds no load, so `adaptive` stays at the base limit".into());
+    }
     notes
 }
 

@@ -40,7 +40,7 @@ function patch(old, wanted) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) old.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) old.setAttribute(name, value);
   patchChildren(old, wanted);

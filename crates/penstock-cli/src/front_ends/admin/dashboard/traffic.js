@@ -59,8 +59,16 @@ function card(rule, traffic, adaptive, cursor) {
     ),
     h("div.legend", legend),
     chart(series, traffic, cursor),
-    h("p.words", sentences.join(language === "zh" ? "" : " ")),
+    inWords(sentences),
   );
+}
+
+/** The first two sentences say whom the rule applies to, and what it grants. */
+function inWords([whom, what, ...rest]) {
+  const gist = [whom, what].join(language === "zh" ? "" : " ");
+  if (rest.length === 0) return h("p.words", gist);
+  const more = rest.map((sentence) => h("p", sentence));
+  return h("details.words", h("summary", gist, h("span", t.more)), more);
 }
 
 function factor(adaptive) {
