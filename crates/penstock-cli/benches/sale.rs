@@ -1,6 +1,8 @@
 //! What a flash sale costs: commands on Redis, a sold-out answer, and wins that last.
 #![allow(clippy::unwrap_used, reason = "a broken set-up should fail the benchmark")]
 
+mod support;
+
 use std::io::Write;
 use std::net::SocketAddr;
 
@@ -8,7 +10,7 @@ use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
 use penstock_harness::http::Wire;
 use penstock_harness::load::{self, Load, post, scatter};
 use penstock_harness::ports::free_address;
-use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core, pin_this_thread};
+use penstock_harness::process::{LOAD_CORE, Process, pin_this_thread};
 use penstock_harness::redis::RedisServer;
 use tempfile::TempDir;
 
@@ -37,14 +39,11 @@ struct Node {
 
 impl Node {
     fn start(redis: Option<&RedisServer>, rules: &str, stock: u64) -> Self {
-        let (folder, api, admin) = (tempfile::tempdir().unwrap(), free_address(), free_address());
+        let (api, admin) = (free_address(), free_address());
         let store = redis.map(|redis| format!("store: {{ url: '{}', timeout: 5s }}", redis.url()));
         let listen = format!("listen: {{ api: '{api}', admin: '{admin}' }}");
         let file = format!("{listen}\nrules: [{rules}]\n{}", store.unwrap_or_default());
-        std::fs::write(folder.path().join("rules.yaml"), file).unwrap();
-        let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
-        let process =
-            Process::serving(command.args(["serve", "rules.yaml"]).current_dir(&folder), admin);
+        let (process, folder) = support::launch(&file, admin, &[]);
         let terms = format!(r#"{{"stock":{stock}}}"#);
         assert_eq!(Wire::connect(admin).request("PUT", "/v1/sales/s", &[], terms).status(), 200);
         Self { process, api, _folder: folder }

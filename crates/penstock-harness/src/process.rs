@@ -31,6 +31,16 @@ pub fn pin_this_thread(core: usize) {
     rustix::thread::sched_setaffinity(None, &cores).expect("benchmarks need two cores");
 }
 
+/// The CPU time, user and system, that the living threads of a process have used.
+pub fn cpu_time_of(process: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let nanos = threads.filter_map(|thread| {
+        let stat = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        stat.split(' ').next()?.parse::<u64>().ok()
+    });
+    Duration::from_nanos(nanos.sum())
+}
+
 /// A child process, killed when this is dropped.
 #[derive(Debug)]
 pub struct Process {
@@ -86,12 +96,7 @@ impl Process {
 
     /// The CPU time, user and system, that its living threads have used.
     pub fn cpu_time(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
-        let nanos = threads.filter_map(|thread| {
-            let stat = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            stat.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanos.sum())
+        cpu_time_of(self.id())
     }
 
     /// Microseconds of its CPU time for each of the operations that `work` says it made.

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use penstock_harness::load::{self, Load};
+use penstock_harness::nginx::Nginx;
 use penstock_harness::ports::free_address;
-use penstock_harness::process::{Process, SERVER_CORE, on_core};
+use penstock_harness::process::{LOAD_CORE, Process, SERVER_CORE, on_core};
 use tempfile::TempDir;
 
 pub(crate) const CONNECTIONS: usize = 50;
@@ -64,10 +65,28 @@ pub(crate) fn serve_with(
     rules: &str,
     options: &[&str],
 ) -> (Process, SocketAddr, TempDir) {
-    let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
-    let rules = format!("listen: {{ {listener}: '{address}' }}\n{rules}");
+    let address = free_address();
+    let (server, folder) =
+        launch(&format!("listen: {{ {listener}: '{address}' }}\n{rules}"), address, options);
+    (server, address, folder)
+}
+
+/// Penstock on a whole `rules.yaml`, in the folder returned, once it listens at `address`.
+pub(crate) fn launch(rules: &str, address: SocketAddr, options: &[&str]) -> (Process, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rules.yaml"), rules).unwrap();
     let mut command = on_core(SERVER_CORE, env!("CARGO_BIN_EXE_penstock"));
     command.args(["serve", "rules.yaml"]).args(options).current_dir(&folder);
-    (Process::serving(&mut command, address), address, folder)
+    (Process::serving(&mut command, address), folder)
+}
+
+/// An upstream that answers everything with a few bytes, and the setting that names it.
+pub(crate) fn upstream() -> (Nginx, String) {
+    let address = free_address();
+    let http = format!(
+        "keepalive_requests 100000000;
+         server {{ listen {address} backlog=8192; return 200 'Hello, world!'; }}"
+    );
+    let nginx = Nginx::start(on_core(LOAD_CORE, "nginx"), &http, address);
+    (nginx, format!("upstream: http://{address}"))
 }

@@ -1,0 +1,56 @@
+//! The limits whose every grant is kept and judged afterwards.
+
+use std::time::Duration;
+
+/// A grant was decided between these two times, which count from the Unix epoch.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    pub(crate) asked: Duration,
+    pub(crate) answered: Duration,
+}
+
+pub(crate) struct Watched {
+    pub(crate) name: &'static str,
+    pub(crate) terms: &'static str,
+    /// The most that it may grant from one time to another.
+    most: fn(Duration, Duration) -> u64,
+}
+
+pub(crate) const WATCHED: [Watched; 4] = [
+    Watched {
+        name: "sliding",
+        terms: "limit: 20/2s",
+        most: |from, to| 20 * ((to - from).as_secs() / 2 + 1),
+    },
+    Watched {
+        name: "bucket",
+        terms: "limit: 10/s, burst: 20",
+        most: |from, to| 20 + (to - from).as_millis() as u64 / 100,
+    },
+    Watched {
+        name: "fixed",
+        terms: "limit: 50/5s, algorithm: fixed-window",
+        most: |from, to| 50 * (to.as_secs() / 5 - from.as_secs() / 5 + 1),
+    },
+    Watched { name: "quota", terms: "limit: 500/day", most: |_, _| 500 },
+];
+
+/// How far a server's clock may be from the callers'.
+const SKEW: Duration = Duration::from_millis(1);
+
+impl Watched {
+    /// By how much the worst run of grants passed `latitude` times the limit.
+    pub(crate) fn worst_excess(&self, grants: &mut [Grant], latitude: usize) -> usize {
+        grants.sort_by_key(|grant| grant.asked);
+        let mut worst = 0;
+        for (first, start) in grants.iter().enumerate() {
+            let mut end = start.answered;
+            for (count, grant) in (1_usize..).zip(&grants[first..]) {
+                end = end.max(grant.answered);
+                let most = (self.most)(start.asked - SKEW, end + SKEW) as usize;
+                worst = worst.max(count.saturating_sub(most * latitude));
+            }
+        }
+        worst
+    }
+}

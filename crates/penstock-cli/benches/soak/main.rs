@@ -1,0 +1,148 @@
+//! Key churn, reloads and Redis faults together, for `PENSTOCK_SOAK_SECONDS` (60 by default).
+//!
+//! Memory must stay flat, no limit may grant too much, and every request must be answered. The
+//! load is paced, so the machine need not be idle.
+#![allow(clippy::unwrap_used, reason = "a broken set-up should fail the benchmark")]
+
+mod callers;
+mod limits;
+mod node;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use callers::{Door, Log};
+use node::Node;
+use penstock_harness::bench::figure;
+use penstock_harness::redis::RedisServer;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Nodes that share their counts.
+struct Fleet {
+    name: &'static str,
+    nodes: Vec<Node>,
+    /// How many times over it may grant a limit.
+    latitude: usize,
+}
+
+fn main() {
+    let seconds = std::env::var("PENSTOCK_SOAK_SECONDS").map_or(60, |text| text.parse().unwrap());
+    let (_upstream, upstream) = support::upstream();
+    // With this, Redis has written each charge before it replies, and so a kill loses none.
+    let mut redis = RedisServer::with_config("appendonly yes\nappendfsync no");
+    let on_redis = |on_failure| {
+        let url = redis.url();
+        let store = format!("url: '{url}', prefix: {on_failure}, on_failure: {on_failure}");
+        Node::start(&format!("{upstream}\nstore: {{ {store} }}"))
+    };
+    let fleets = [
+        Fleet { name: "embedded", nodes: vec![Node::start(&upstream)], latitude: 1 },
+        Fleet {
+            name: "Redis, refuse",
+            nodes: vec![on_redis("refuse"), on_redis("refuse")],
+            latitude: 1,
+        },
+        Fleet { name: "Redis, local", nodes: vec![on_redis("local")], latitude: 2 },
+    ];
+
+    let end = Instant::now() + SECOND * seconds;
+    let (logs, memory, faults) = thread::scope(|scope| {
+        let logs = fleets.each_ref().map(|fleet| {
+            let doors = fleet
+                .nodes
+                .iter()
+                .flat_map(|node| [Door::Api(node.api), Door::Gateway(node.gateway)]);
+            doors.map(|door| scope.spawn(move || callers::call(door, end))).collect::<Vec<_>>()
+        });
+        let faults = scope.spawn(|| harass(&mut redis, end));
+        let memory = reload_and_weigh(&fleets, end);
+        let logs =
+            logs.map(|logs| logs.into_iter().map(|log| log.join().unwrap()).collect::<Vec<_>>());
+        (logs, memory, faults.join().unwrap())
+    });
+
+    println!("{seconds} s, {} reloads of each node, {faults} Redis faults", memory[0].len());
+    println!("Redis ends with {} keys in {}", redis.cli("DBSIZE"), redis.info("used_memory_human"));
+    for ((fleet, logs), memory) in fleets.iter().zip(&logs).zip(&memory) {
+        fleet.nodes.iter().for_each(Node::assert_healthy);
+        fleet.report(logs, memory);
+    }
+}
+
+/// Reloads every node once a second, and notes the resident MiB of each fleet.
+fn reload_and_weigh(fleets: &[Fleet], end: Instant) -> Vec<Vec<f64>> {
+    let mut memory = vec![Vec::new(); fleets.len()];
+    for version in (1..).take_while(|_| Instant::now() < end) {
+        sleep(SECOND);
+        for (fleet, memory) in fleets.iter().zip(&mut memory) {
+            fleet.nodes.iter().for_each(|node| node.reload(version));
+            let bytes: u64 = fleet.nodes.iter().map(|node| node.process.resident_bytes()).sum();
+            memory.push(bytes as f64 / f64::from(1 << 20));
+        }
+    }
+    memory
+}
+
+/// Does something to Redis every few seconds, and says how many times.
+fn harass(redis: &mut RedisServer, end: Instant) -> u64 {
+    let (mut random, mut faults) = (fastrand::Rng::with_seed(1), 0);
+    let mut wait = |at_least| sleep(at_least + Duration::from_millis(random.u64(..1500)));
+    while Instant::now() < end {
+        wait(2 * SECOND);
+        match faults % 6 {
+            0 => {
+                redis.pause();
+                wait(Duration::ZERO);
+                redis.resume();
+            }
+            1 => {
+                redis.kill();
+                wait(Duration::ZERO);
+                redis.restart();
+            }
+            2 => {
+                redis.cli("CONFIG SET maxmemory 1");
+                wait(Duration::ZERO);
+                redis.cli("CONFIG SET maxmemory 0");
+            }
+            3 => _ = redis.cli("BGREWRITEAOF"),
+            4 => _ = redis.cli("CLIENT KILL TYPE normal"),
+            _ => _ = redis.cli("SCRIPT FLUSH"),
+        }
+        faults += 1;
+    }
+    faults
+}
+
+impl Fleet {
+    fn report(&self, logs: &[Log], memory: &[f64]) {
+        let show = |what: &str, unit, value, at_most| {
+            figure(&format!("{}: {what}", self.name), unit, value, at_most)
+        };
+        let sum = |count: fn(&Log) -> u64| logs.iter().map(count).sum::<u64>() as f64;
+        let requests = sum(|log| log.requests);
+        show("requests", "thousand", requests / 1e3, None);
+        show("answered 503", "%", sum(|log| log.unavailable) / requests * 100.0, None);
+        let slowest = logs.iter().map(|log| log.slowest).max().unwrap();
+        show("slowest answer", "s", slowest.as_secs_f64(), Some(5.0));
+
+        for (index, watched) in limits::WATCHED.iter().enumerate() {
+            let mut grants: Vec<_> =
+                logs.iter().flat_map(|log| log.grants[index].clone()).collect();
+            assert!(!grants.is_empty(), "{} granted nothing", watched.name);
+            let over = watched.worst_excess(&mut grants, self.latitude) as f64;
+            let what = format!("{}, {} grants", watched.name, grants.len());
+            show(&what, "over", over, Some(0.0));
+        }
+
+        // The first quarter is for tables and buffers to reach their size.
+        let quarter = memory.len() / 4;
+        let peak = |from: usize| memory[from..][..quarter].iter().copied().fold(0.0, f64::max);
+        let (early, late) = (peak(quarter), peak(memory.len() - quarter));
+        show("peak memory, second quarter", "MiB", early, None);
+        show("peak memory, last quarter", "MiB", late, Some((early * 1.1).ceil()));
+    }
+}
