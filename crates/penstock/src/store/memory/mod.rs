@@ -43,11 +43,12 @@ impl MemoryStore {
 
     fn decide_one(&self, request: &mut Request<'_>, mut now: Now) {
         let shard_of = |claim: &Claim<'_>| self.table.shard_of(claim.key.digest());
-        let mut indexes: SmallVec<[usize; 4]> = request.claims.iter().map(shard_of).collect();
+        // Filled in place: collecting would copy them, which costs more than the locks.
+        let (mut indexes, mut locked) = (SmallVec::<[usize; 4]>::new(), SmallVec::<[_; 4]>::new());
+        request.claims.iter().for_each(|claim| indexes.push(shard_of(claim)));
         indexes.sort_unstable();
         indexes.dedup();
-        let mut locked: SmallVec<[_; 4]> =
-            indexes.iter().map(|&index| self.table.lock(index)).collect();
+        indexes.iter().for_each(|&index| locked.push(self.table.lock(index)));
         locked.iter_mut().for_each(|locked| now = locked.shard.advance_to(now));
 
         all_or_nothing(request.claims.len(), request.ask(1).effect, |index, effect| {
