@@ -33,8 +33,8 @@ pub use file::{
     Timeouts, TlsFiles, Token, Trigger, Webhook, json_schema, read_text,
 };
 pub use gate::{
-    Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Ruling, Subject,
-    Verdict,
+    Account, Accounts, Applied, Descriptor, DescriptorStatus, Gate, Hits, Hold, Rehearsal, Ruling,
+    Subject, Verdict,
 };
 pub use observe::{Counts, ShownKey, TopKey};
 #[cfg(feature = "prometheus")]

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 const RULES: &str = "rules: [{ name: per-ip, key: ip, limit: 60/min }]";
 const LINES_A_SECOND: u64 = 100;
-const TIMED_LINES: u64 = 500_000;
+const TIMED_LINES: u64 = 1_000_000;
 
 fn main() {
     let folder = tempfile::tempdir().unwrap();

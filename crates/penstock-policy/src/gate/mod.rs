@@ -19,7 +19,7 @@ pub use descriptors::{Descriptor, DescriptorStatus, Hits};
 pub use hold::Hold;
 use penstock::Counters;
 use penstock::store::{Client, Pending, Secret, Store};
-pub use rehearsal::Ruling;
+pub use rehearsal::{Rehearsal, Ruling};
 use round::{Purpose, Round, blank_requests};
 pub use usage::{Account, Accounts, Subject};
 pub use verdict::{Applied, Verdict};

@@ -1,5 +1,6 @@
 //! Deciding a request that has already ended, and saying what each rule made of it.
 
+use arc_swap::Guard;
 use penstock::Decision;
 use penstock::store::{Client, Digester};
 
@@ -22,26 +23,30 @@ pub struct Ruling {
     pub decision: Decision,
 }
 
-impl Gate {
-    /// Admits a recorded request and ends it at once, with its `status` if that is known.
+/// Puts recorded requests to the policy that a gate had when the rehearsal began.
+#[derive(Debug)]
+pub struct Rehearsal {
+    gate: Gate,
+    verdict: Verdict,
+    rulings: Vec<Ruling>,
+}
+
+impl Rehearsal {
+    /// Begins a rehearsal.
+    pub fn new(gate: Gate) -> Self {
+        let verdict = Verdict::new(Guard::from_inner(gate.policy()));
+        Self { gate, verdict, rulings: Vec::new() }
+    }
+
+    /// Admits a request and ends it at once, with its `status` if that is known.
     ///
-    /// `rulings` is filled with each rule's answers, side by side. `None` if the store would have
-    /// to be waited for.
-    #[inline]
-    pub fn rehearse(
-        &self,
-        request: &dyn Attributes,
-        ask: Ask,
-        status: Option<u16>,
-        rulings: &mut Vec<Ruling>,
-    ) -> Option<Verdict> {
-        let mut verdict = Verdict::new(self.0.policy.load());
+    /// `None` if the store would have to be waited for.
+    pub fn play(&mut self, request: &dyn Attributes, ask: Ask, status: Option<u16>) -> Option<()> {
+        let Self { gate, verdict: Verdict { policy, findings }, rulings } = self;
         let mut round = Round::new(ask, Purpose::Admit);
-        self.plan(&verdict.policy, self.store().secret(), request, &mut round);
-        if !round.decide_now(&verdict.policy, self, &mut verdict.findings) {
-            return None;
-        }
-        if let Some((mut hold, status)) = verdict.take_hold().zip(status) {
+        gate.plan(policy, gate.store().secret(), request, &mut round);
+        round.decide_now(policy, gate, findings).then_some(())?;
+        if let Some((mut hold, status)) = findings.hold.take().zip(status) {
             hold.status(status);
         }
 
@@ -50,18 +55,33 @@ impl Gate {
             let rule = denial.rule as usize;
             rulings.push(Ruling { rule, key: None, cost: 0, decision: Decision::default() });
         }
-        let mut answers = verdict.findings.limits.iter().map(|&(_, decision)| decision);
-        let is_same = |a: &Charge, b: &Charge| (a.place.rule, a.client) == (b.place.rule, b.client);
-        for charges in round.plan.charges.chunk_by(is_same) {
-            let Charge { place, client, cost, .. } = charges[0];
-            let (_, decision) = Decision::governing(answers.by_ref().take(charges.len()))?;
-            let rule = place.rule as usize;
-            let counted = verdict.policy.rules[rule].count_status.as_ref().zip(status);
+        for (&Charge { place, client, cost, .. }, &(_, decision)) in
+            round.plan.charges.iter().zip(&findings.limits)
+        {
+            let (rule, key) = (place.rule as usize, Some(client));
+            if let Some(last) =
+                rulings.last_mut().filter(|last| (last.rule, last.key) == (rule, key))
+            {
+                (_, last.decision) = Decision::governing([last.decision, decision])?;
+                continue;
+            }
+            let counted = policy.rules[rule].count_status.as_ref().zip(status);
             let stays = counted.is_none_or(|(counted, status)| counted.contains(status));
-            let cost = if stays { cost } else { 0 };
-            rulings.push(Ruling { rule, key: Some(client), cost, decision });
+            rulings.push(Ruling { rule, key, cost: if stays { cost } else { 0 }, decision });
         }
-        Some(verdict)
+        Some(())
+    }
+
+    /// The answer to the latest request.
+    #[inline]
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// What each rule made of the latest request. Those of one rule are side by side.
+    #[inline]
+    pub fn rulings(&self) -> &[Ruling] {
+        &self.rulings
     }
 
     /// The parts of the `key` that a request has under the rule at place `rule`, secrets masked.
@@ -72,8 +92,8 @@ impl Gate {
         rule: usize,
         key: Client,
     ) -> Option<Vec<String>> {
-        let (policy, secret) = (self.policy(), self.store().secret());
-        let facts = Facts::new(request, via, self.tier_finder(&policy, secret));
+        let (policy, secret) = (&self.verdict.policy, self.gate.store().secret());
+        let facts = Facts::new(request, via, self.gate.tier_finder(policy, secret));
         let rule = policy.rules.get(rule)?;
         let search = KeySearch { facts: &facts, route: rule.selector.matches(&facts)?, key };
         search.parts(&rule.key, secret.digest())

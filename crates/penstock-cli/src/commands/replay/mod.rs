@@ -100,7 +100,7 @@ fn play(
         for record in &batch.records {
             let verdict = trial.play(record, wanted)?;
             if let Some(decisions) = &mut decisions {
-                decisions.decided(record.origin, &verdict)?;
+                decisions.decided(record.origin, verdict)?;
             }
         }
         for rival in &mut *rivals {

@@ -20,8 +20,8 @@ const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
 
 #[derive(Default)]
 pub(super) struct Parser {
-    /// The latest time as written and as read, since most lines repeat it.
-    latest: Option<(Vec<u8>, Moment)>,
+    /// The latest times as written and as read, since most lines repeat one of them.
+    recent: [(Vec<u8>, Moment); 2],
 }
 
 impl Parser {
@@ -31,14 +31,13 @@ impl Parser {
         line: &'a [u8],
         wants_headers: bool,
     ) -> anyhow::Result<Line<'a>> {
-        let (who, time, rest) = around_time(line).context(
-            "it is not JSON, nor the common or combined log format: \
-             CLIENT - - [TIME] \"REQUEST\" STATUS",
-        )?;
+        let Some((who, time, rest)) = around_time(line) else {
+            bail!("it is not JSON, nor a log line like CLIENT - - [TIME] \"REQUEST\" STATUS");
+        };
         let mut access = Access { time: self.time(time)?, ..Access::default() };
         read_client(who, &mut access).context("it does not begin with the client's address")?;
-        let (request, rest) = quoted(rest).context("the request has no closing quote")?;
-        let (status, rest) = status(rest).context("no status follows the request")?;
+        let Some((request, rest)) = quoted(rest) else { bail!("the request has no closing quote") };
+        let Some((status, rest)) = status(rest) else { bail!("no status follows the request") };
         let Some((method, target)) = method_and_target(request.text) else {
             return Ok(Line::NoRequest("the client sent no HTTP request"));
         };
@@ -53,7 +52,9 @@ impl Parser {
 
     #[inline]
     fn time(&mut self, text: &[u8]) -> anyhow::Result<Moment> {
-        if let Some((_, moment)) = self.latest.as_ref().filter(|(latest, _)| latest == text) {
+        if let Some((_, moment)) =
+            self.recent.iter().find(|(known, _)| !known.is_empty() && known == text)
+        {
             return Ok(*moment);
         }
         let Some(time) = Timestamp::strptime("%d/%b/%Y:%H:%M:%S%.f %z", text)
@@ -62,7 +63,8 @@ impl Parser {
         else {
             bail!("the time is not like [02/Jan/2027:08:00:00 +0000] or [2027-01-02T08:00:00Z]");
         };
-        let (latest, moment) = self.latest.get_or_insert_default();
+        self.recent.rotate_right(1);
+        let (latest, moment) = &mut self.recent[0];
         *moment = Moment::checked("time", time.as_microsecond())?;
         text.clone_into(latest);
         Ok(*moment)

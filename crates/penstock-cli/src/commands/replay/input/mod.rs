@@ -22,8 +22,8 @@ use penstock_tower::wire::Proxies;
 pub(super) use reading::Reading;
 pub(super) use record::{Origin, Record, Wanted};
 
-const BATCH_LINES: usize = 1024;
-const BATCHES_AHEAD: usize = 8;
+const BATCH_LINES: usize = 4096;
+const BATCHES_AHEAD: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Batch {

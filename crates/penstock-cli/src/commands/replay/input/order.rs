@@ -27,7 +27,7 @@ impl Window {
     pub(super) fn new(lines: usize) -> Self {
         Self {
             lines,
-            in_order: VecDeque::new(),
+            in_order: VecDeque::with_capacity(lines.min(1 << 20) + 1),
             stragglers: BTreeMap::new(),
             heap_bytes: 0,
             clock: Moment::default(),

@@ -25,7 +25,7 @@ pub(crate) struct Record {
 
 /// For each value: its name's place among the [`Wanted`], its length, and its bytes.
 #[derive(Default)]
-pub(super) struct Packed(SmallVec<[u8; 56]>);
+pub(super) struct Packed(SmallVec<[u8; 32]>);
 
 impl Packed {
     #[inline]

@@ -9,12 +9,12 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::ensure;
 use hashbrown::HashMap;
 pub(super) use peaks::Peaks;
 use penstock::store::{Client, MemoryStore};
 use penstock::{Algorithm, ManualClock};
-use penstock_policy::{Config, Gate, Policy, Ruling, Verdict};
+use penstock_policy::{Config, Gate, Policy, Rehearsal, Verdict};
 pub(super) use rule::RuleResult;
 use rule::{Measure, RuleScore, Sighting};
 pub(super) use timeline::{Outcomes, Timeline};
@@ -29,13 +29,13 @@ const LISTED: usize = 10;
 /// It keeps usage in a memory of its own, whatever store the file names.
 pub(super) struct Trial {
     algorithm: Option<Algorithm>,
-    gate: Gate,
+    policy: Arc<Policy>,
+    rehearsal: Rehearsal,
     store: Arc<MemoryStore>,
     clock: ManualClock,
     times: Option<(Moment, Moment)>,
     timeline: Timeline,
     rules: Vec<RuleScore>,
-    rulings: Vec<Ruling>,
     degraded: u64,
 }
 
@@ -67,21 +67,22 @@ impl Trial {
     fn new(algorithm: Option<Algorithm>, config: Config, measure: Measure) -> Self {
         let clock = ManualClock::new();
         let store = Arc::new(MemoryStore::new(clock.clock(), config.settings.store.max_memory));
+        let gate = Gate::new(config.policy, store.clone());
         Self {
             algorithm,
-            rules: config.policy.rules().iter().map(|rule| RuleScore::new(rule, measure)).collect(),
-            gate: Gate::new(config.policy, store.clone()),
+            rules: gate.policy().rules().iter().map(|rule| RuleScore::new(rule, measure)).collect(),
+            policy: gate.policy(),
+            rehearsal: Rehearsal::new(gate),
             store,
             clock,
             times: None,
             timeline: Timeline::default(),
-            rulings: Vec::new(),
             degraded: 0,
         }
     }
 
     /// Records must come in order of time.
-    pub(super) fn play(&mut self, record: &Record, wanted: &Wanted) -> anyhow::Result<Verdict> {
+    pub(super) fn play(&mut self, record: &Record, wanted: &Wanted) -> anyhow::Result<&Verdict> {
         let Record { time, ask, status, .. } = *record;
         let (_, now) = self.times.get_or_insert((time, Moment::default()));
         if *now != time {
@@ -89,16 +90,18 @@ impl Trial {
             self.clock.set(Duration::from_micros(time.0));
         }
         let request = wanted.of(record);
-        let verdict = self.gate.rehearse(&request, ask, status, &mut self.rulings);
-        let verdict = verdict.context("the store in memory did not answer")?;
+        let is_decided = self.rehearsal.play(&request, ask, status).is_some();
+        ensure!(is_decided, "the store in memory did not answer");
+        let verdict = self.rehearsal.verdict();
 
         self.timeline.add(time, verdict.outcome());
         self.degraded += u64::from(verdict.is_degraded());
         let is_granted = verdict.is_allowed();
-        for rulings in self.rulings.chunk_by(|a, b| a.rule == b.rule) {
+        for rulings in self.rehearsal.rulings().chunk_by(|a, b| a.rule == b.rule) {
             let rule = rulings[0].rule;
             let name = |key| {
-                let parts = self.gate.show_key(&request, ask.via, rule, key).unwrap_or_default();
+                let parts =
+                    self.rehearsal.show_key(&request, ask.via, rule, key).unwrap_or_default();
                 let parts: Vec<_> = parts.iter().map(|part| excerpt::of_value(part)).collect();
                 if parts.is_empty() { "(all requests)".to_owned() } else { parts.join(" ") }
             };
@@ -108,15 +111,14 @@ impl Trial {
     }
 
     pub(super) fn finish(self) -> Results {
-        let policy = self.gate.policy();
-        let rules = self.rules.into_iter().zip(policy.rules());
+        let rules = self.rules.into_iter().zip(self.policy.rules());
         Results {
             algorithm: self.algorithm,
             times: self.times,
             rules: rules.map(|(score, rule)| score.finish(rule, self.times)).collect(),
             timeline: self.timeline.over(self.times),
             was_full: self.degraded > 0 || self.store.stats().evictions > 0,
-            policy,
+            policy: self.policy,
         }
     }
 }

@@ -112,7 +112,8 @@ impl Recent {
         }
         let blur = if self.earlier.len() < PARTS { 0 } else { span.0 / PARTS as u64 };
         if age(self.latest) > blur {
-            self.earlier.push_back(std::mem::replace(&mut self.latest, (at, 0)));
+            self.earlier.push_back(self.latest);
+            self.latest = (at, 0);
         }
         self.latest.1 = self.latest.1.saturating_add(permits);
         self.total = self.total.saturating_add(permits);

@@ -82,9 +82,14 @@ impl RuleScore {
     /// A request has several rulings if it has several keys.
     #[inline]
     pub(super) fn add(&mut self, request: &Sighting<'_>, rulings: &[Ruling]) {
-        let Some((_, overall)) = Decision::governing(rulings.iter().map(|ruling| ruling.decision))
-        else {
-            return;
+        let governing;
+        let overall = match rulings {
+            [only] => &only.decision,
+            _ => {
+                governing = Decision::governing(rulings.iter().map(|ruling| ruling.decision))
+                    .unwrap_or_default();
+                &governing.1
+            }
         };
         self.timeline.add(request.time, overall.outcome());
         self.longest_wait = self.longest_wait.max(overall.wait());
