@@ -86,12 +86,14 @@ fn comparing_shows_the_boundary_burst_and_the_smoothing() {
 fn notes_name_the_rules_that_the_log_cannot_do_justice() {
     let rules = "rules: [{ name: keyed, key: header.x-api-key, limit: 9/min }, \
                  { name: hosted, match: { host: a.example }, limit: 9/min }, \
+                 { name: loaded, limit: 9/min, adaptive: { source: self } }, \
                  { name: quick, limit: 5/s }, { name: aligned, limit: 5/s, algorithm: fixed-window }]";
     let report = report(rules, line(0) + &line(1));
     let starts = [
         "rule `keyed`: the log has no `header.x-api-key`",
         "rule `keyed`: 2 requests lacked its key",
         "rule `hosted`: the log has no `host`",
+        "rule `loaded`: a log does not record load",
         "rule `quick`: the log's times are whole seconds",
     ];
     let notes = report["notes"].as_array().unwrap();

@@ -11,7 +11,6 @@ pub(super) use access::Access;
 pub(super) use json_lines::Check;
 use memchr::memmem::Finder;
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub(super) enum Line<'a> {
     Access(Access<'a>),
     Check(Check<'a>),
