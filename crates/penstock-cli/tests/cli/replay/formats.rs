@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{PER_IP, column, line, line_of, report, run};
 
-const CADDY: &str = r#"{"level":"info","ts":1798876800.75,"logger":"http.log.access.log0","msg":"handled request","request":{"remote_ip":"10.0.0.1","remote_port":"4711","client_ip":"192.0.2.1","proto":"HTTP/2.0","method":"POST","host":"Shop.example:443","uri":"/a/../b?q=x%20y\u0026z=1","headers":{"User-Agent":["say \"hi\""],"X-Team":["REDACTED"],"Cookie":["a=1"]}},"duration":0.5,"size":5,"status":401,"resp_headers":{"Server":["Caddy"]}}"#;
+const CADDY: &str = r#"{"level":"info","ts":1798876800.75,"logger":"http.log.access.log0","msg":"handled request","request":{"remote_ip":"10.0.0.1","remote_port":"4711","client_ip":"192.0.2.1","proto":"HTTP/2.0","method":"POST","host":"Shop.example:443","uri":"/%62?q=x%20y\u0026z=1","headers":{"User-Agent":["say \"hi\""],"X-Team":["REDACTED"],"Cookie":["a=1"]}},"duration":0.5,"size":5,"status":401,"resp_headers":{"Server":["Caddy"]}}"#;
 const TRAEFIK: &str = r#"{"ClientAddr":"10.0.0.1:4711","ClientHost":"203.0.113.9, 192.0.2.1","DownstreamStatus":401,"Duration":500000000,"RequestHost":"shop.example","RequestMethod":"POST","RequestPath":"/b?q=x+y","StartUTC":"2027-01-02T08:00:00.250000123Z","level":"info","msg":"","request_User-Agent":"say \"hi\"","request_X-Team":"REDACTED","time":"2027-01-02T08:00:01Z"}"#;
 const NGINX: &str = r#"192.0.2.1 - al [ice] [02/Jan/2027:16:00:00 +0800] "POST /b?q=x+y HTTP/1.1" 401 5 "-" "say \x22hi\x22""#;
 const APACHE: &str = r#"shop.example:443 192.0.2.1 - - [02/Jan/2027:03:00:00 -0500] "POST /b?q=x+y HTTP/1.1" 401 - "-" "say \"hi\"""#;

@@ -93,7 +93,7 @@ fn notes_name_the_rules_that_the_log_cannot_do_justice() {
         "rule `keyed`: the log has no `header.x-api-key`",
         "rule `keyed`: 2 requests lacked its key",
         "rule `hosted`: the log has no `host`",
-        "rule `loaded`: a log does not record load",
+        "rule `loaded`: a log holds no load",
         "rule `quick`: the log's times are whole seconds",
     ];
     let notes = report["notes"].as_array().unwrap();

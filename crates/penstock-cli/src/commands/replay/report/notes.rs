@@ -63,9 +63,6 @@ fn about_rule(rule: &Rule, reading: &Reading) -> Vec<String> {
     for (count, what) in counted_notes.into_iter().filter(|(count, _)| *count > 0) {
         notes.push(format!("{} {what}", counted(count, "request")));
     }
-    if rule.adaptation().is_some() {
-        notes.push("a log does not record load, so it ran at its base limit".into());
-    }
     if has_slots {
         notes.push("in a replay, a request frees its slot at once".into());
     }
