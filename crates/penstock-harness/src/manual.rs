@@ -10,11 +10,17 @@ mod penstock_readme {}
 #[doc = include_str!("../../../crates/penstock-macros/README.md")]
 mod macros_readme {}
 
+#[doc = include_str!("../../../docs/adaptive.md")]
+mod adaptive {}
+
 #[doc = include_str!("../../../docs/library.md")]
 mod library {}
 
 #[doc = include_str!("../../../docs/middleware.md")]
 mod middleware {}
+
+#[doc = include_str!("../../../docs/monitoring.md")]
+mod monitoring {}
 
 #[doc = include_str!("../../../docs/redis.md")]
 mod redis {}
