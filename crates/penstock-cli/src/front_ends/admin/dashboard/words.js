@@ -55,8 +55,8 @@ const en = {
   triggers: {
     refusals: "Refusals",
     degraded: "Degraded answers",
-    "store-down": "Store down",
-    "reload-failed": "Failed reload",
+    "store-down": "Watches the store",
+    "reload-failed": "Watches reloads",
   },
   against: (count, over) => `${count}, threshold ${over}`,
   undelivered: (count) => `${count} not delivered`,
@@ -141,8 +141,8 @@ const zh = {
   triggers: {
     refusals: "拒绝次数",
     degraded: "降级应答",
-    "store-down": "存储故障",
-    "reload-failed": "重载失败",
+    "store-down": "监控存储",
+    "reload-failed": "监控规则重载",
   },
   against: (count, over) => `${count}，阈值 ${over}`,
   undelivered: (count) => `${count} 条未送达`,
