@@ -240,6 +240,9 @@ fn failure(reply: Reply) -> Error {
     match reply {
         Reply::UnknownSale => Error::UnknownSale,
         Reply::UnknownOrder => Error::UnknownOrder,
+        Reply::Damaged => Error::unavailable(
+            "a key of this sale has been evicted, deleted or trimmed; restore it, or remove the sale",
+        ),
         Reply::StockTaken(taken) => Error::StockTaken(taken),
         other => Error::unavailable(format_args!("it answered {other:?}")),
     }

@@ -109,6 +109,8 @@ pub(crate) enum Reply {
     NoOrders,
     /// A claim met only settled orders, and stopped before the end of the queue.
     StillLooking,
+    /// Redis has lost part of the sale, which can now only be shown and removed.
+    Damaged,
     UnknownSale,
     UnknownOrder,
     StockTaken(u64),

@@ -77,6 +77,23 @@ fn a_sale_whose_key_was_evicted_can_be_made_again() {
 }
 
 #[test]
+fn a_sale_that_has_lost_a_part_sells_no_more_and_can_be_removed() {
+    let server = RedisServer::start();
+    let shop = open(patient(&server.url()), ());
+    let (node, purchase) = (shop.node(0), Purchase::new("a", "r").unwrap());
+    let deletions = ["orders", "buyers", "requests", "queue"].map(|part| format!("DEL @{part}"));
+    for loss in deletions.into_iter().chain(["XTRIM @queue MAXLEN 0".into()]) {
+        block_on(node.put("s", Terms::new(2))).unwrap();
+        assert!(won(block_on(node.buy("s", &purchase)).unwrap()).is_some());
+        assert_eq!(server.cli(&loss.replace('@', "penstock:1:{sale:s}:")), "1");
+
+        let retry = block_on(node.buy("s", &purchase));
+        assert!(matches!(retry, Err(Error::Unavailable(why)) if why.contains("evicted")), "{loss}");
+        assert_eq!(block_on(node.remove("s")).unwrap().held, 1);
+    }
+}
+
+#[test]
 fn a_lone_node_sells_returned_stock_at_once() {
     let server = RedisServer::start();
     let shop = open(patient(&server.url()), server);

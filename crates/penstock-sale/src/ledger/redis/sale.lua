@@ -161,7 +161,6 @@ function operations.claim(operation)
   local last = math.min(sale.orders, sale.cursor + MOST_CHORES)
   while #orders < operation.count and sale.cursor < last do
     local entries = queued(sale.cursor + 1, operation.count - #orders)
-    assert(#entries > 0, 'the queue of this sale has been trimmed')
     for _, entry in ipairs(entries) do
       offer(entry[1])
     end
@@ -201,6 +200,17 @@ local function finish(report)
     call('SET', SALE, cjson.encode(sale))
   end
   return report and cjson.encode(report)
+end
+
+-- Eviction or a person can take part of a sale. Going on would sell to its winners again.
+local is_damaged = sale and sale.orders > 0 and
+  (call('EXISTS', ORDERS, BUYERS, REQUESTS) < 3 or call('XLEN', QUEUE) ~= sale.orders)
+if is_damaged then
+  local replies = {}
+  for index, operation in ipairs(batch.operations) do
+    replies[index] = operation['do'] == 'get' and operations.get() or 'damaged'
+  end
+  return finish({ replies = replies })
 end
 
 if sale then
