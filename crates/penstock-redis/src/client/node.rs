@@ -165,7 +165,10 @@ impl Links {
         let replication = dialer.within_reason(address, check).await?;
         let count: u64 = replication.get("connected_slaves").unwrap_or(0);
         let mut replicas = (0..count).filter_map(|index| replication.get(&format!("slave{index}")));
-        if replicas.any(|replica: String| replica.contains("state=online")) {
+        // This field is there with `min-replicas-to-write`, which says never to go without one.
+        if replication.contains_key(&"min_slaves_good_slaves")
+            || replicas.any(|replica: String| replica.contains("state=online"))
+        {
             *self.replica_seen.lock() = Some(Instant::now());
         }
         Ok(())
@@ -177,7 +180,7 @@ impl Links {
         reply.unwrap_or_else(|_| InfoDict::new(""))
     }
 
-    /// Whether it has a replica, or had one moments ago.
+    /// Whether it has a replica, had one moments ago, or is set to need one.
     pub(super) fn expects_replica(&self) -> bool {
         self.replica_seen.lock().is_some_and(|seen| seen.elapsed() < REPLICA_MISSED_FOR)
     }

@@ -74,3 +74,20 @@ fn a_replicated_script_says_whether_a_replica_has_it() {
     drop(replica);
     wait::until("it goes on without one", || matches!(add(), Ok((_, false))));
 }
+
+/// Else a retry would be told of a write that no replica ever had.
+#[test]
+fn a_server_that_needs_a_replica_confirms_nothing_without_one() {
+    let server = RedisServer::start();
+    let store = open(RedisStore::builder(&server.url()).timeout(Duration::from_secs(2)));
+    let (redis, only_reads) = (store.redis(), Script::new("return 7"));
+    let key = redis.key("count", "a", "");
+    let read = || block_on(redis.eval_replicated::<u64>(&only_reads, &[&key], 0));
+    assert_eq!(read(), Ok((7, false)));
+
+    server.cli("CONFIG SET min-replicas-to-write 1");
+    wait::until(
+        "it is refused",
+        || matches!(read(), Err(Error::Unknown(why)) if why.contains("replica")),
+    );
+}
