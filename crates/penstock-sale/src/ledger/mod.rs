@@ -106,6 +106,7 @@ pub(crate) enum Reply {
     Refused(Refusal),
     Order(Order),
     Orders(Vec<Order>),
+    /// The script's JSON has no way to write an empty list.
     NoOrders,
     /// A claim met only settled orders, and stopped before the end of the queue.
     StillLooking,
