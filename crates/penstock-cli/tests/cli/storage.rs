@@ -100,14 +100,18 @@ fn killed_fifty_times_it_always_starts_and_keeps_what_was_saved() {
     std::thread::scope(|scope| (0..5).for_each(|seed| _ = scope.spawn(move || lane(seed))));
 }
 
-/// A cap on the size of files stands in for a full disk.
+/// A cap on the size of files stands in for a full disk, once its signal is ignored.
+fn spawn_in_shell(setup: &Setup, first: &str) -> Process {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("{first} trap '' XFSZ; exec \"$0\" \"$@\"")]);
+    command.arg(setup.command().get_program()).args(setup.command().get_args());
+    Process::serving(command.current_dir(&setup.folder), setup.address("admin"))
+}
+
 #[test]
 fn a_full_disk_is_reported_and_saving_resumes_when_there_is_room() {
     let setup = Setup::new(RULES);
-    let mut command = Command::new("sh");
-    command.args(["-c", "trap '' XFSZ; exec \"$0\" \"$@\""]).current_dir(&setup.folder);
-    command.arg(setup.command().get_program()).args(setup.command().get_args());
-    let process = Process::serving(&mut command, setup.address("admin"));
+    let process = spawn_in_shell(&setup, "");
     let cap_files = |bytes: u64| {
         let limits = Some((bytes, rlimit::INFINITY));
         rlimit::prlimit(process.id() as _, rlimit::Resource::FSIZE, limits, None).unwrap();
@@ -131,4 +135,16 @@ fn a_full_disk_is_reported_and_saving_resumes_when_there_is_room() {
     drop(process);
     let _restarted = setup.spawn();
     assert_eq!(used(&mut setup.connect("api"), "/v1/peek", "a"), 2);
+}
+
+#[test]
+fn it_starts_on_a_full_disk_with_the_usage_that_was_saved() {
+    let setup = Setup::new(RULES);
+    let process = setup.spawn();
+    assert_eq!(used(&mut setup.connect("api"), "/v1/check", "a"), 1);
+    stop(process);
+
+    let process = spawn_in_shell(&setup, "ulimit -f 8;");
+    assert_eq!(used(&mut setup.connect("api"), "/v1/check", "a"), 2);
+    wait::until("it complains", || process.output().contains("usage is not saved: no room"));
 }

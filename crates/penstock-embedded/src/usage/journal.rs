@@ -77,7 +77,9 @@ impl Journal {
         let header = database.read(HEADER, |table| {
             table.get(())?.map(|row| Header::decode(row.value())).transpose()
         })?;
-        let memory = match header.flatten() {
+        let header = header.flatten();
+        let is_new = header.is_none();
+        let memory = match header {
             Some(Header { secret, saved_at, layout }) => {
                 let memory =
                     MemoryStore::with_secret(clock.continuing(saved_at), max_memory, secret);
@@ -93,8 +95,11 @@ impl Journal {
         let memory = Arc::new(memory);
         let journal =
             Self { memory, database, contents, live_bytes, rewrite: None, lost_track: false };
-        // Others may store digests at once, so the secret must be safe first.
-        journal.save_header()?;
+        // Others may store digests at once, so a new secret must be safe first. Any other start
+        // writes nothing here, so that a full disk does not keep the server down.
+        if is_new {
+            journal.save_header()?;
+        }
         Ok(journal)
     }
 
