@@ -8,6 +8,7 @@ use penstock::store::{Scope, Secret, Sharing};
 
 use super::error::Result;
 use super::node::{Fields, Node, Value};
+use super::selector::Role;
 use super::{adaptive, schema, selector, terms, tiers};
 use crate::matching::{Index, Seal, Selector};
 use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Tiers, Wording, is_concurrency};
@@ -51,9 +52,9 @@ fn rule(fields: &Fields<'_, '_>, tiers: &mut Tiers) -> Result<Rule> {
         name: name.into(),
         scope: Scope::named(name),
         sharing: sharing(fields)?,
-        selector: (fields.read("match", |node| selector::read(node, tiers))?)
+        selector: (fields.read("match", |node| selector::read(node, Role::Match, tiers))?)
             .unwrap_or_else(Selector::everything),
-        except: fields.read("except", |node| selector::read(node, tiers))?,
+        except: fields.read("except", |node| selector::read(node, Role::Except, tiers))?,
         key: fields.read("key", key)?.unwrap_or_default(),
         if_missing: fields.read("if_missing", |n| n.choice(&if_missing))?.unwrap_or(IfMissing::Ip),
         cost: fields.read("cost", cost)?.unwrap_or(Cost::Asked),

@@ -217,7 +217,7 @@ impl Writer<'_> {
             (Place::Members, Some(name)) => (tiers::key_value(node, name)?, "*".into()),
             (Place::Overrides(name), _) => (tiers::key_value(node, name)?, node.shown(name)?),
             (Place::Condition(name), _) if !text.contains('*') => {
-                (text.as_bytes().into(), node.shown(name)?)
+                (name.key_form(text), node.shown(name)?)
             }
             (Place::Condition(name), _)
                 if node.is_secret(name)

@@ -9,11 +9,18 @@ use crate::matching::{Clause, Condition, PathPattern, Seal, Selector, Test};
 use crate::policy::Tiers;
 use crate::{Kind, Name, Via, words};
 
-pub(super) fn read(node: &Node<'_>, tiers: &mut Tiers) -> Result<Selector> {
-    node.each(|node| clause(node, tiers)).map(Selector)
+/// Whether a selector brings requests under its rule or exempts them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Match,
+    Except,
 }
 
-fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
+pub(super) fn read(node: &Node<'_>, role: Role, tiers: &mut Tiers) -> Result<Selector> {
+    node.each(|node| clause(node, role, tiers)).map(Selector)
+}
+
+fn clause(node: &Node<'_>, role: Role, tiers: &mut Tiers) -> Result<Clause> {
     let mut conditions: Vec<Condition> = Vec::new();
     let example = "attributes and their values, such as `{ path: /api/* }`";
     for (key, values) in node.entries().map_err(|_| node.expected(example))? {
@@ -28,7 +35,14 @@ fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
             return Err(key.fault("join a nested name with a dot, as in `header.x-api-key: value`"));
         }
         let written = values.at_least_one()?;
-        let shown = written.iter().map(|value| value.shown(&name)).collect::<Result<Vec<_>>>()?;
+        let mut shown =
+            written.iter().map(|value| value.shown(&name)).collect::<Result<Vec<_>>>()?;
+        // Most servers answer HEAD by running the handler for GET.
+        let has = |method| written.iter().any(|value| value.is_word(method));
+        let implied = (role == Role::Match && name.kind() == Kind::Method)
+            .then_some("HEAD")
+            .filter(|_| has("get") && !has("head"));
+        shown.extend(implied.map(Into::into));
         let digests = || written.iter().filter_map(Node::digest);
         let test = match name.kind() {
             Kind::Ip => Test::networks(&values.each(networks)?.concat()),
@@ -36,7 +50,7 @@ fn clause(node: &Node<'_>, tiers: &mut Tiers) -> Result<Clause> {
             kind => {
                 values.each(|value| check_text(value, kind, tiers))?;
                 let plain = written.iter().filter(|value| value.digest().is_none());
-                Test::text(&name, plain.filter_map(Node::as_text), digests())
+                Test::text(&name, plain.filter_map(Node::as_text).chain(implied), digests())
             }
         };
         let seal = Seal(digests().next().map(|_| tiers.secret));

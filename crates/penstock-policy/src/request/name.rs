@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use http::HeaderName;
+use http::header::{AUTHORIZATION, HeaderName};
 
 use super::Path;
 use super::facts::{address_key, show_address_key};
@@ -188,6 +188,7 @@ impl Name {
                 value.to_mut().make_ascii_uppercase();
             }
             Kind::Tier | Kind::Via => value.to_mut().make_ascii_lowercase(),
+            Kind::Header if self.header == Some(AUTHORIZATION) => respell_scheme(value),
             Kind::Host => {
                 let length = bare_host(value).len();
                 match value {
@@ -212,6 +213,19 @@ pub(crate) fn mask(value: &str) -> String {
     let length = value.chars().count();
     let tail = value.chars().skip(if length >= 16 { length - 4 } else { length });
     "****".chars().chain(tail).collect()
+}
+
+/// Servers ignore the letter case of a scheme, and how much space follows it.
+fn respell_scheme(value: &mut Cow<'_, [u8]>) {
+    const SCHEMES: [&[u8]; 5] = [b"Bearer", b"Basic", b"Token", b"ApiKey", b"Api-Key"];
+    let Some(end) = value.iter().position(u8::is_ascii_whitespace) else { return };
+    let (given, rest) = value.split_at(end);
+    let credentials = rest.trim_ascii_start();
+    if let Some(scheme) = SCHEMES.into_iter().find(|scheme| scheme.eq_ignore_ascii_case(given))
+        && (scheme != given || rest[..rest.len() - credentials.len()] != *b" ")
+    {
+        *value = [scheme, b" ", credentials].concat().into();
+    }
 }
 
 /// The host without its port or a final dot.

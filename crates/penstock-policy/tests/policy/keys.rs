@@ -156,3 +156,12 @@ fn a_decision_in_memory_allocates_nothing() {
     decide();
     assert_eq!(allocation_counter::measure(decide).count_total, 0);
 }
+
+#[test]
+fn a_token_is_one_key_however_its_scheme_is_spelled() {
+    let rig =
+        rule("key: header.authorization, limit: 1/min, overrides: { bearer v: { limit: 2/min } }");
+    let passes = |value| rig.passes(&[("header.authorization", value)], 3);
+    let values = ["Bearer a", "bearer a", "BEARER \t a", "Bearer\ta", "Bearer A", "Bearer  v", "a"];
+    assert_eq!(values.map(passes), [1, 0, 0, 0, 1, 2, 1]);
+}

@@ -206,3 +206,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn head_does_not_escape_a_rule_for_get() {
+    let head = [("method", "HEAD")];
+    assert!(applies("match: { method: get }", &head));
+    assert!(applies("except: { method: GET }", &head));
+    assert!(!applies("match: { method: POST }", &head));
+    assert!(!applies("match: { method: GET }, except: { method: HEAD }", &head));
+}

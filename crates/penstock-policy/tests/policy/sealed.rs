@@ -63,3 +63,12 @@ fn what_cannot_be_sealed_is_refused() {
     let later = seal(RULES).unwrap().text.replace(r#""format":1"#, r#""format":2"#);
     assert!(SealedRules::open(&later, "sealed").unwrap_err().summary().contains("later release"));
 }
+
+#[test]
+fn a_sealed_token_matches_however_its_scheme_was_written() {
+    let text = "rules: [{ name: r, match: { header.authorization: bearer abc }, limit: 0/s }]";
+    let sealed = SealedRules::new(text, "rules.yaml", |_| None).unwrap();
+    let rig = Rig::new("rules: []");
+    rig.gate.swap(SealedRules::open(&sealed.text, "pushed").unwrap());
+    assert_eq!(rig.passes(&[("header.authorization", "Bearer abc")], 1), 0);
+}
