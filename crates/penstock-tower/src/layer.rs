@@ -1,7 +1,7 @@
 //! The layer and its settings.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,8 +11,9 @@ use penstock::{IntoLimits, KeyedLimiter, LimitError};
 use tower_layer::Layer;
 
 use crate::RequestHead;
-use crate::judge::{Judge, LimitJudge, Ruling, WaitingRoom};
+use crate::judge::{Judge, LimitJudge, Pass, Stop, WaitingRoom};
 use crate::reply::HeaderSet;
+use crate::request::Address;
 use crate::request::peer;
 use crate::request::proxies::Proxies;
 use crate::{Header, Key, RateLimit, Refusal};
@@ -148,15 +149,24 @@ impl<S> Layer<S> for RateLimitLayer {
 
 impl Setup {
     #[inline(always)]
-    pub(crate) fn rule_on(&self, head: &RequestHead<'_>, peer: Option<&IpAddr>) -> Ruling {
-        self.judge.rule_on(head, peer, self)
+    pub(crate) fn rule_on(
+        &self,
+        head: &RequestHead<'_>,
+        peer: Option<&SocketAddr>,
+        pass: &mut Pass,
+    ) -> Result<(), Stop> {
+        self.judge.rule_on(head, peer, self, pass)
     }
 
     /// The client's address, unless the server has not said who its peer is.
     #[inline(always)]
-    pub(crate) fn client(&self, head: &RequestHead<'_>, peer: Option<&IpAddr>) -> Option<IpAddr> {
-        let peer = peer.copied().or_else(|| peer::find(head.extensions))?;
-        Some(self.proxies.client(peer, head.headers))
+    pub(crate) fn client(
+        &self,
+        head: &RequestHead<'_>,
+        peer: Option<&SocketAddr>,
+    ) -> Option<Address> {
+        let peer = peer.or_else(|| peer::find(head.extensions))?;
+        Some(self.proxies.client(peer.ip().into(), head.headers))
     }
 
     pub(crate) fn refuse(&self, refusal: Refusal, head: &RequestHead<'_>) -> Response<Bytes> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, HeaderName};
 
-use super::Ruling;
 use super::limit::Case;
+use super::{Pass, Stop};
 use crate::RequestHead;
 
 /// Whom a limit in code counts a request against.
@@ -17,7 +17,7 @@ use crate::RequestHead;
 pub struct Key(Option<Arc<Extractor>>);
 
 /// Asks the limiter itself, so that a key can be of any type and can borrow from the request.
-type Extractor = dyn Fn(&Case<'_>) -> Option<Ruling> + Send + Sync;
+type Extractor = dyn Fn(&Case<'_>, &mut Pass) -> Option<Result<(), Stop>> + Send + Sync;
 
 impl Key {
     /// The client's address. An IPv6 client is its /64.
@@ -35,11 +35,16 @@ impl Key {
     /// Of `Authorization` only what follows the scheme counts, since a scheme has many spellings.
     pub fn header(name: HeaderName) -> Self {
         let has_scheme = name == AUTHORIZATION;
-        Self(Some(Arc::new(move |case| {
+        Self(Some(Arc::new(move |case, pass| {
             let value = case.head.headers.get(&name).filter(|value| !value.is_empty())?;
             let text = String::from_utf8_lossy(value.as_bytes());
             let parts = has_scheme.then(|| text.split_once([' ', '\t'])).flatten();
-            Some(case.charge(&parts.map_or(&*text, |(_, credentials)| credentials.trim_start())))
+            Some(
+                case.charge(
+                    &parts.map_or(&*text, |(_, credentials)| credentials.trim_start()),
+                    pass,
+                ),
+            )
         })))
     }
 
@@ -54,13 +59,13 @@ impl Key {
     pub fn from_fn<K: Hash>(
         extract: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        Self(Some(Arc::new(move |case| Some(case.charge(&extract(case.head)?)))))
+        Self(Some(Arc::new(move |case, pass| Some(case.charge(&extract(case.head)?, pass)))))
     }
 
     /// Charges the request to its key, if it has one.
     #[inline(always)]
-    pub(super) fn charge(&self, case: &Case<'_>) -> Option<Ruling> {
-        self.0.as_ref()?(case)
+    pub(super) fn charge(&self, case: &Case<'_>, pass: &mut Pass) -> Option<Result<(), Stop>> {
+        self.0.as_ref()?(case, pass)
     }
 }
 

@@ -1,15 +1,15 @@
 //! Rulings by a limit in code.
 
 use std::hash::Hash;
-use std::net::{IpAddr, Ipv6Addr};
-use std::time::Duration;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use penstock::KeyedLimiter;
 
-use super::{Hold, Key, Pass, Ruling};
+use super::{Hold, Key, Pass, Stop};
 use crate::RequestHead;
 use crate::layer::Setup;
 use crate::reply::{Named, Quota};
+use crate::request::Address;
 use crate::{Language, Refusal};
 
 #[derive(Clone)]
@@ -23,16 +23,17 @@ impl LimitJudge {
     pub(super) fn rule_on(
         &self,
         head: &RequestHead<'_>,
-        peer: Option<&IpAddr>,
+        peer: Option<&SocketAddr>,
         setup: &Setup,
-    ) -> Ruling {
+        pass: &mut Pass,
+    ) -> Result<(), Stop> {
         let case = Case { head, limiter: &self.limiter, setup };
-        if let Some(ruling) = self.key.charge(&case) {
+        if let Some(ruling) = self.key.charge(&case, pass) {
             return ruling;
         }
         match setup.client(head, peer) {
-            Some(client) => case.charge(&subscriber(client)),
-            None => Ruling::Refuse(Refusal::no_peer()),
+            Some(client) => case.charge(&subscriber(client), pass),
+            None => Err(Stop::Refuse(Refusal::no_peer())),
         }
     }
 }
@@ -46,31 +47,28 @@ pub(super) struct Case<'a> {
 
 impl Case<'_> {
     #[inline(always)]
-    pub(super) fn charge(&self, key: &impl Hash) -> Ruling {
+    pub(super) fn charge(&self, key: &impl Hash, pass: &mut Pass) -> Result<(), Stop> {
         let room = &self.setup.room;
-        let (mut wait, mut refusal) = (Duration::ZERO, None);
-        let (quota, permit) = self.limiter.admit(
+        let (wait, permit) = self.limiter.admit(
             key,
             room.max_wait(),
             #[inline(always)]
             |limits, governing, decision| {
                 let named = |limit| Named { name: &self.setup.name, limit };
                 let (governing, applied) = (named(&limits[governing]), limits.iter().map(named));
-                let quota = Quota::new(self.setup.headers, decision, governing, applied);
                 if decision.is_allowed() {
-                    wait = decision.wait();
-                    return Some(quota);
+                    pass.quota = Some(Quota::new(self.setup.headers, decision, governing, applied));
+                    return Ok(decision.wait());
                 }
+                let quota = Quota::new(self.setup.headers, decision, governing, applied);
                 let language = Language::preferred(self.head.headers);
-                refusal = Some(Refusal::by_limit(governing, decision, language, quota));
-                None
+                Err(Refusal::by_limit(governing, decision, language, quota))
             },
         );
-        let hold = permit.map(|permit| Box::new(permit) as _);
-        match refusal {
-            Some(refusal) => Ruling::Refuse(refusal),
-            None => room.pass_after(wait, Pass { quota, hold }),
+        if let Some(permit) = permit {
+            pass.hold = Some(Box::new(permit));
         }
+        room.pass_after(wait.map_err(Stop::Refuse)?, pass)
     }
 }
 
@@ -78,9 +76,9 @@ impl Hold for penstock::Permit {}
 
 /// One IPv6 subscriber can use any address in a /64.
 #[inline(always)]
-fn subscriber(client: IpAddr) -> IpAddr {
-    match client {
-        IpAddr::V4(_) => client,
+fn subscriber(client: Address) -> IpAddr {
+    match client.ip() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        v4 => v4,
     }
 }

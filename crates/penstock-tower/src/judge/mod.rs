@@ -6,7 +6,7 @@ mod limit;
 mod rules;
 mod waiting_room;
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::pin::Pin;
 
 use http::StatusCode;
@@ -30,30 +30,34 @@ pub(crate) enum Judge {
 }
 
 impl Judge {
+    /// Fills in `pass` if the request may go ahead at once. Returning it would cost several copies.
+    ///
     /// `peer` is the address that the service was given, if it was given one.
     #[inline(always)]
     pub(crate) fn rule_on(
         &self,
         head: &RequestHead<'_>,
-        peer: Option<&IpAddr>,
+        peer: Option<&SocketAddr>,
         setup: &Setup,
-    ) -> Ruling {
+        pass: &mut Pass,
+    ) -> Result<(), Stop> {
         match self {
-            Self::Limit(judge) => judge.rule_on(head, peer, setup),
+            Self::Limit(judge) => judge.rule_on(head, peer, setup, pass),
             #[cfg(feature = "policy")]
-            Self::Rules(judge) => judge.rule_on(head, peer, setup),
+            Self::Rules(judge) => judge.rule_on(head, peer, setup, pass),
         }
     }
 }
 
-pub(crate) enum Ruling {
-    Pass(Pass),
+/// Why a request does not go ahead at once.
+pub(crate) enum Stop {
     Refuse(Box<Refusal>),
     /// The store has yet to answer, or the request's turn has yet to come.
-    Later(Pin<Box<dyn Future<Output = Ruling> + Send>>),
+    Later(Pin<Box<dyn Future<Output = Result<Pass, Stop>> + Send>>),
 }
 
 /// What a granted request carries until its response is known.
+#[derive(Default)]
 pub(crate) struct Pass {
     pub(crate) quota: Option<Quota>,
     pub(crate) hold: Option<Box<dyn Hold>>,

@@ -1,11 +1,11 @@
 //! Rulings by a rules file.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use http::StatusCode;
 use penstock_policy::{Applied, Ask, Gate, Verdict, Via};
 
-use super::{Hold, Pass, Ruling, WaitingRoom};
+use super::{Hold, Pass, Stop, WaitingRoom};
 use crate::RequestHead;
 use crate::layer::Setup;
 use crate::reply::{HeaderSet, Named, Quota};
@@ -22,14 +22,15 @@ impl RulesJudge {
     pub(super) fn rule_on(
         &self,
         head: &RequestHead<'_>,
-        peer: Option<&IpAddr>,
+        peer: Option<&SocketAddr>,
         setup: &Setup,
-    ) -> Ruling {
+        pass: &mut Pass,
+    ) -> Result<(), Stop> {
         // The address stands in for any missing key, so no rules file is safe without it.
         let Some(client) = setup.client(head, peer) else {
-            return Ruling::Refuse(Refusal::no_peer());
+            return Err(Stop::Refuse(Refusal::no_peer()));
         };
-        let attributes = HttpAttributes { head, client };
+        let attributes = HttpAttributes { head, client: client.ip() };
         let ask = Ask::via(self.via).max_wait(setup.room.max_wait());
         let pending = match self.via {
             // The response never comes this way, so nothing can be held for it.
@@ -38,12 +39,13 @@ impl RulesJudge {
         };
         let language = || Language::preferred(head.headers);
         match pending.now() {
-            Ok(verdict) => ruling(verdict, language, setup.headers, &setup.room),
+            Ok(verdict) => ruling(verdict, language, setup.headers, &setup.room, pass),
             Err(pending) => {
                 let (language, headers, room) = (language(), setup.headers, setup.room.clone());
-                Ruling::Later(Box::pin(async move {
-                    ruling(pending.await, || language, headers, &room)
-                }))
+                Err(Stop::Later(Box::pin(async move {
+                    let (verdict, mut pass) = (pending.await, Pass::default());
+                    ruling(verdict, || language, headers, &room, &mut pass).map(|()| pass)
+                })))
             }
         }
     }
@@ -54,14 +56,15 @@ fn ruling(
     language: impl FnOnce() -> Language,
     headers: HeaderSet,
     room: &WaitingRoom,
-) -> Ruling {
+    pass: &mut Pass,
+) -> Result<(), Stop> {
     let quota = |governing: Applied<'_>| {
         Quota::new(headers, governing.decision, named(governing), verdict.limits().map(named))
     };
     if verdict.is_allowed() {
-        let quota = verdict.governing().map(quota);
-        let hold = verdict.take_hold().map(|hold| Box::new(hold) as _);
-        return room.pass_after(verdict.wait(), Pass { quota, hold });
+        pass.quota = verdict.governing().map(quota);
+        pass.hold = verdict.take_hold().map(|hold| Box::new(hold) as _);
+        return room.pass_after(verdict.wait(), pass);
     }
     let language = language();
     let mut refusal = match verdict.governing() {
@@ -73,7 +76,7 @@ fn ruling(
     refusal.status = wording.status.and_then(|status| StatusCode::from_u16(status).ok());
     refusal.message = wording.message.map(str::to_owned);
     refusal.tips = wording.tips.map(str::to_owned).or_else(|| verdict.reason());
-    Ruling::Refuse(refusal)
+    Err(Stop::Refuse(refusal))
 }
 
 fn named(applied: Applied<'_>) -> Named<'_> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::{Pass, Ruling};
+use super::{Pass, Stop};
 
 /// Holds delayed requests, up to a number shared by all clones.
 #[derive(Clone, Debug)]
@@ -28,19 +28,19 @@ impl WaitingRoom {
 
     /// Lets a request pass once `wait` is over.
     #[inline(always)]
-    pub(super) fn pass_after(&self, wait: Duration, pass: Pass) -> Ruling {
-        if wait.is_zero() { Ruling::Pass(pass) } else { self.hold(wait, pass) }
+    pub(super) fn pass_after(&self, wait: Duration, pass: &mut Pass) -> Result<(), Stop> {
+        if wait.is_zero() { Ok(()) } else { Err(self.hold(wait, std::mem::take(pass))) }
     }
 
-    fn hold(&self, wait: Duration, pass: Pass) -> Ruling {
+    fn hold(&self, wait: Duration, pass: Pass) -> Stop {
         self.held.fetch_add(1, Ordering::Relaxed);
         let seat = Seat(Arc::clone(&self.held));
         // The wait runs from the decision, however late the future is first polled.
         let turn = tokio::time::sleep(wait);
-        Ruling::Later(Box::pin(async move {
+        Stop::Later(Box::pin(async move {
             turn.await;
             drop(seat);
-            Ruling::Pass(pass)
+            Ok(pass)
         }))
     }
 }

@@ -5,3 +5,5 @@ pub(crate) mod attributes;
 pub(crate) mod head;
 pub(crate) mod peer;
 pub(crate) mod proxies;
+
+pub(crate) use self::peer::Address;

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use http::header::{FORWARDED, HeaderMap, HeaderName, HeaderValue};
 use ipnet::IpNet;
 
+use super::Address;
+
 /// Which peers may speak for a client, and in which header.
 #[derive(Clone, Debug)]
 pub struct Proxies {
@@ -33,14 +35,13 @@ impl Proxies {
     }
 
     #[inline(always)]
-    pub(crate) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-        let peer = peer.to_canonical();
-        if self.trusts(peer) {
+    pub(crate) fn client(&self, peer: Address, headers: &HeaderMap) -> Address {
+        if !self.trusted.is_empty() && self.trusts(peer.ip()) {
             let lines = headers.get_all(&self.header).into_iter().map(HeaderValue::as_bytes);
-            return self.client_behind(peer, lines);
+            return self.client_behind(peer.ip(), lines).into();
         }
         if !self.warned.load(Ordering::Relaxed) && headers.contains_key(&self.header) {
-            self.warn_of_ignored_header(peer);
+            self.warn_of_ignored_header(peer.ip());
         }
         peer
     }
@@ -133,7 +134,7 @@ mod tests {
         let headers = lines.iter().map(|line| (header.clone(), value(line))).collect();
         let trusted = vec!["10.0.0.0/8".parse().unwrap()];
         let proxies = Proxies::new(trusted, header);
-        proxies.client(peer.parse().unwrap(), &headers).to_string()
+        proxies.client(peer.parse::<IpAddr>().unwrap().into(), &headers).ip().to_string()
     }
 
     #[test]

@@ -11,7 +11,7 @@ use tower_service::Service;
 
 use super::ResponseBody;
 use crate::RequestHead;
-use crate::judge::{Pass, Ruling};
+use crate::judge::{Pass, Stop};
 use crate::layer::Setup;
 
 pin_project! {
@@ -39,7 +39,7 @@ pin_project! {
 
 /// A request that is waiting for the store's answer, for its turn, or for the inner service.
 struct Waiter<S, B> {
-    ruling: Ruling,
+    ruling: Result<Pass, Stop>,
     request: Request<B>,
     inner: S,
     setup: Arc<Setup>,
@@ -49,32 +49,30 @@ impl<S: Service<Request<B>>, B> Waiter<S, B> {
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         loop {
             match &mut self.ruling {
-                Ruling::Later(ruling) => self.ruling = ready!(ruling.as_mut().poll(cx)),
-                Ruling::Pass(_) => return self.inner.poll_ready(cx),
-                Ruling::Refuse(_) => return Poll::Ready(Ok(())),
+                Err(Stop::Later(ruling)) => self.ruling = ready!(ruling.as_mut().poll(cx)),
+                Ok(_) => return self.inner.poll_ready(cx),
+                Err(Stop::Refuse(_)) => return Poll::Ready(Ok(())),
             }
         }
     }
 }
 
 impl<S: Service<Request<B>> + Clone, B> ResponseFuture<S, B> {
-    /// Carries out a ruling. `inner` must be ready if the request passes.
     #[inline(always)]
-    pub(super) fn new(
-        ruling: Ruling,
-        request: Request<B>,
-        inner: &mut S,
-        setup: &Arc<Setup>,
-    ) -> Self {
-        let state = match ruling {
-            Ruling::Pass(pass) => State::Called { response: inner.call(request), pass },
-            Ruling::Refuse(refusal) => State::Refused {
+    pub(super) fn called(response: S::Future, pass: Pass) -> Self {
+        Self { state: State::Called { response, pass } }
+    }
+
+    #[inline(always)]
+    pub(super) fn stopped(stop: Stop, request: Request<B>, inner: &S, setup: &Arc<Setup>) -> Self {
+        let state = match stop {
+            Stop::Refuse(refusal) => State::Refused {
                 response: Some(Box::new(setup.refuse(*refusal, &RequestHead::of(&request)))),
             },
             // The waiter readies a clone when its turn comes, so it takes up none of the inner
             // service's capacity meanwhile.
-            Ruling::Later(_) => {
-                let (inner, setup) = (inner.clone(), Arc::clone(setup));
+            Stop::Later(_) => {
+                let (ruling, inner, setup) = (Err(stop), inner.clone(), Arc::clone(setup));
                 State::Waiting { waiter: Some(Box::new(Waiter { ruling, request, inner, setup })) }
             }
         };
@@ -92,7 +90,10 @@ impl<S: Service<Request<B>> + Clone, B> ResponseFuture<S, B> {
                 return Poll::Pending;
             }
             let Waiter { ruling, request, mut inner, setup } = *waiter;
-            self.set(Self::new(ruling, request, &mut inner, &setup));
+            self.set(match ruling {
+                Ok(pass) => Self::called(inner.call(request), pass),
+                Err(stop) => Self::stopped(stop, request, &inner, &setup),
+            });
         }
         Poll::Ready(Ok(()))
     }

@@ -3,7 +3,7 @@
 mod body;
 mod future;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -13,6 +13,7 @@ use tower_service::Service;
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;
 use crate::RequestHead;
+use crate::judge::Pass;
 use crate::layer::Setup;
 
 /// A service behind a [`RateLimitLayer`](crate::RateLimitLayer). Clones share their counts.
@@ -22,7 +23,7 @@ use crate::layer::Setup;
 pub struct RateLimit<S> {
     inner: S,
     setup: Arc<Setup>,
-    peer: Option<IpAddr>,
+    peer: Option<SocketAddr>,
 }
 
 impl<S> RateLimit<S> {
@@ -34,7 +35,7 @@ impl<S> RateLimit<S> {
     /// connection, as is usual with hyper.
     #[must_use]
     pub fn with_peer(self, peer: SocketAddr) -> Self {
-        Self { peer: Some(peer.ip()), ..self }
+        Self { peer: Some(peer), ..self }
     }
 }
 
@@ -52,8 +53,11 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let ruling = self.setup.rule_on(&RequestHead::of(&request), self.peer.as_ref());
-        ResponseFuture::new(ruling, request, &mut self.inner, &self.setup)
+        let mut pass = Pass::default();
+        match self.setup.rule_on(&RequestHead::of(&request), self.peer.as_ref(), &mut pass) {
+            Ok(()) => ResponseFuture::called(self.inner.call(request), pass),
+            Err(stop) => ResponseFuture::stopped(stop, request, &self.inner, &self.setup),
+        }
     }
 }
 
