@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use penstock_cli::Cli;
 
-/// hyper allocates several times for each request, and this does it in half the system's time.
+/// hyper allocates several times for each request, and this keeps a heap for each worker.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

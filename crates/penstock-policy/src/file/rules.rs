@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 
 use hashbrown::{HashMap, HashSet};
-use penstock::Algorithm;
 use penstock::store::{Scope, Secret, Sharing};
+use penstock::{Algorithm, Limit};
 
 use super::error::Result;
 use super::node::{Fields, Node, Value};
 use super::selector::Role;
 use super::{adaptive, schema, selector, terms, tiers};
 use crate::matching::{Index, Seal, Selector};
-use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Tiers, Wording, is_concurrency};
+use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Tiers, Wording};
 use crate::{Name, Policy, Rule};
 
 const MAX_NAME_BYTES: usize = 200;
@@ -120,7 +120,7 @@ fn check_combination(rule: &Rule, fields: &Fields<'_, '_>) -> Result<()> {
     let exempts_all = |except: &Selector| except.0.iter().any(|clause| clause.0.is_empty());
     let (field, why) = if rule.key.is_empty() && fields.get("if_missing").is_some() {
         ("if_missing", "`if_missing` concerns the rule's `key`, and this rule has none")
-    } else if rule.count_status.is_some() && rule.limits().any(is_concurrency) {
+    } else if rule.count_status.is_some() && rule.limits().any(Limit::is_concurrency) {
         ("count_status", "`count_status` needs a `limit`; a slot is freed whatever the status")
     } else if rule.sharing == Sharing::Leased && !rule.limits().all(|l| can_lease(l.algorithm())) {
         ("lease", "`lease` needs `algorithm: fixed-window` or `algorithm: token-bucket`")

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::round::{Purpose, Round, blank_requests, take_back};
 use super::verdict::Findings;
 use super::{Applied, Gate};
-use crate::policy::{Charge, Cost, Plan, is_concurrency};
+use crate::policy::{Charge, Cost, Plan};
 use crate::{Ask, Attributes, Policy, Via};
 
 /// One side of a request.
@@ -192,7 +192,7 @@ impl<'a, A> Side<'a, A> {
     fn metered_claims(&self) -> impl Iterator<Item = Claim<'a>> {
         let metered = self.round.plan.charges.iter().filter(|charge| {
             let (rule, _, limit) = self.policy.at(charge.place);
-            !matches!(rule.cost, Cost::Fixed(_)) && !is_concurrency(limit)
+            !matches!(rule.cost, Cost::Fixed(_)) && !limit.is_concurrency()
         });
         metered.map(|charge| self.claim(charge)).chain(self.own_claim())
     }

@@ -10,7 +10,7 @@ use penstock::store::{
 use smallvec::SmallVec;
 
 use crate::Rule;
-use crate::policy::{Cost, Statuses, is_concurrency};
+use crate::policy::{Cost, Statuses};
 
 /// The open part of a granted request. Dropping it frees its slots; all else stays charged.
 ///
@@ -53,7 +53,7 @@ impl Held {
     }
 
     fn free_slot(&self) -> Option<Change> {
-        self.refund(self.cost).filter(|_| is_concurrency(&self.limit))
+        self.refund(self.cost).filter(|_| self.limit.is_concurrency())
     }
 }
 
@@ -73,7 +73,7 @@ impl Hold {
 
     /// Whether it holds a `concurrency` slot, and so must live until the response ends.
     pub fn has_slots(&self) -> bool {
-        self.0.held.iter().any(|held| is_concurrency(&held.limit))
+        self.0.held.iter().any(|held| held.limit.is_concurrency())
     }
 
     /// Ends the request at its true cost: refunds the excess, or charges the shortfall even past
@@ -82,7 +82,7 @@ impl Hold {
         self.close(
             |_| true,
             |held| match cost.checked_sub(held.cost) {
-                _ if held.has_fixed_cost || is_concurrency(&held.limit) => held.free_slot(),
+                _ if held.has_fixed_cost || held.limit.is_concurrency() => held.free_slot(),
                 Some(0) => None,
                 Some(shortfall) => Some(Change::Overspend(shortfall)),
                 None => held.refund(held.cost - cost),

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Gate;
 use super::hold::{Held, Hold};
 use super::verdict::Findings;
-use crate::policy::{Charge, Plan, is_concurrency};
+use crate::policy::{Charge, Plan};
 use crate::{Ask, Policy, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,10 +73,10 @@ impl Round {
             request.max_wait = self.ask.max_wait;
             for &Charge { place, client, mut cost, .. } in group {
                 let (rule, _, limit) = policy.at(place);
-                let needs_response = is_concurrency(limit) || rule.count_status.is_some();
+                let needs_response = limit.is_concurrency() || rule.count_status.is_some();
                 if needs_response && self.purpose == Purpose::Check {
                     self.report_unhonoured(rule);
-                    if is_concurrency(limit) {
+                    if limit.is_concurrency() {
                         cost = 0;
                     }
                 }
@@ -157,7 +157,7 @@ impl Round {
                 let is_open = |rule: &Rule, claim: &Claim| {
                     self.purpose == Purpose::Reserve
                         || rule.count_status.is_some()
-                        || is_concurrency(claim.limit)
+                        || claim.limit.is_concurrency()
                 };
                 for (charge, claim) in answers() {
                     let (rule, ..) = policy.at(charge.place);

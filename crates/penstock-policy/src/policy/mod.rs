@@ -17,7 +17,7 @@ pub(crate) use plan::{Charge, Denial, Place, Plan};
 pub use refusal::Refusal;
 pub(crate) use refusal::{Translated, Wording};
 pub use rule::Rule;
-pub(crate) use rule::{Audience, Cost, IfMissing, Statuses, Terms, is_concurrency};
+pub(crate) use rule::{Audience, Cost, IfMissing, Statuses, Terms};
 pub use tiers::Assignments;
 pub(crate) use tiers::{Standing, Tier, TierFinder, Tiers, digest as tier_digest};
 

@@ -6,7 +6,7 @@ use penstock::store::{Client, Digester, Secret};
 use penstock::{Decision, Limit};
 use smallvec::SmallVec;
 
-use super::{Cost, IfMissing, Policy, Rule, Scale, Terms, is_concurrency};
+use super::{Cost, IfMissing, Policy, Rule, Scale, Terms};
 use crate::observe::{Spellings, Trail, Unjudged};
 use crate::request::{Facts, Name, Route, parse_cost};
 
@@ -229,7 +229,7 @@ impl Planner<'_, '_> {
         }
         for (index, limit) in (0..).zip(self.rule.terms[terms as usize].limits()) {
             // A request is one thing in flight, whatever it costs of a rate.
-            let is_one_slot = is_concurrency(limit) && matches!(self.rule.cost, Cost::Asked);
+            let is_one_slot = limit.is_concurrency() && matches!(self.rule.cost, Cost::Asked);
             let cost = if is_one_slot { 1 } else { self.cost };
             let place = Place { rule: self.index, terms, limit: index, scale: self.scale };
             self.plan.charges.push(Charge { place, client, cost, spelling });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use penstock::store::{Scope, Sharing};
-use penstock::{Algorithm, Limit, Limits};
+use penstock::{Limit, Limits};
 
 use super::{Adaptation, Tier, Wording};
 use crate::Name;
@@ -104,7 +104,7 @@ impl Rule {
 
     /// Whether it depends on how a request ends: it has `concurrency` or `count_status`.
     pub fn needs_response(&self) -> bool {
-        self.count_status.is_some() || self.limits().any(is_concurrency)
+        self.count_status.is_some() || self.limits().any(Limit::is_concurrency)
     }
 
     /// Which of its terms a tier has.
@@ -149,9 +149,4 @@ impl Statuses {
     pub(crate) fn contains(&self, status: u16) -> bool {
         self.0.iter().any(|range| range.contains(&status))
     }
-}
-
-#[inline]
-pub(crate) fn is_concurrency(limit: &Limit) -> bool {
-    limit.algorithm() == Algorithm::Concurrency
 }
