@@ -67,6 +67,28 @@ impl SlidingWindow {
         Decision::new(outcome, retry, self.count.saturating_sub(used), reset)
     }
 
+    /// Decides on a log of one entry. `None`, with nothing changed, if it would need a second.
+    #[inline(always)]
+    pub(crate) fn decide_lone(
+        &self,
+        (leaves, permits): (&mut u64, &mut u64),
+        now: u64,
+        ask: Ask,
+    ) -> Option<Decision> {
+        let mut used = if *leaves > now { *permits } else { 0 };
+        let outcome = ask.against(used, self.count);
+        if outcome == Outcome::Allowed && ask.spends() {
+            if used > 0 && !self.in_one_slice(*leaves, now + self.period) {
+                return None;
+            }
+            used += ask.cost.min(CEILING - used);
+            (*leaves, *permits) = ((now + self.period).max(*leaves), used);
+        }
+        let reset = if used > 0 { *leaves - now } else { 0 };
+        let retry = if outcome == Outcome::Refused { reset } else { 0 };
+        Some(Decision::new(outcome, retry, self.count.saturating_sub(used), reset))
+    }
+
     /// Whether the permits that leave at these times were granted in one slice, or out of order.
     #[inline(always)]
     fn in_one_slice(&self, earlier: u64, later: u64) -> bool {
@@ -90,12 +112,20 @@ struct Entry {
 }
 
 impl Log {
+    /// The [`heap_bytes`](Self::heap_bytes) of a new log, which has room for two entries.
+    pub(crate) const LEAST_BYTES: usize = 5 * size_of::<Entry>();
+
     /// Each entry's time of leaving and permits, oldest first. Some may have left already.
     pub fn entries(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
         let from_before_oldest = self.0.get(self.oldest() - 1..).unwrap_or_default();
         from_before_oldest
             .windows(2)
             .map(|pair| (pair[1].leaves, pair[1].total.wrapping_sub(pair[0].total)))
+    }
+
+    /// Its entry, if it has exactly one.
+    pub(crate) fn lone_entry(&self) -> Option<(u64, u64)> {
+        self.entries().next().filter(|_| self.0.len() == self.oldest() + 1)
     }
 
     /// When the last permit leaves.

@@ -32,6 +32,13 @@ pub(super) enum Slot {
         idle_at: u64,
         log: Log,
     },
+    /// A log of one entry, as that of every newcomer is.
+    Lone {
+        full: Rough,
+        key: Packed,
+        idle_at: u64,
+        permits: u64,
+    },
     Held {
         key: Packed,
         held: u64,
@@ -96,7 +103,10 @@ impl Slot {
             State::Unused => Self::Held { key, held: 0 },
             State::Held(held) => Self::Held { key, held },
             State::Window(window) => Self::Window { full, key, window },
-            State::Log(log) => Self::Log { full, key, idle_at: log.idle_at(), log },
+            State::Log(log) => match log.lone_entry() {
+                Some((idle_at, permits)) => Self::Lone { full, key, idle_at, permits },
+                None => Self::Log { full, key, idle_at: log.idle_at(), log },
+            },
             State::Bucket(bucket) => {
                 let Level { full_at, ticks, count } = bucket.level;
                 if let (Ok(units), None, None) =
@@ -125,6 +135,7 @@ impl Slot {
             Self::Held { held, .. } => State::Held(held),
             Self::Window { window, .. } => State::Window(window),
             Self::Log { log, .. } => State::Log(log),
+            Self::Lone { idle_at, permits, .. } => State::Log(Log::from_iter([(idle_at, permits)])),
             Self::Bucket { decimals, full_at, ticks, units, .. } => {
                 State::Bucket(level(full_at, ticks, units, decimals).into())
             }
@@ -140,6 +151,7 @@ impl Slot {
             Self::Bucket { key, .. }
             | Self::Window { key, .. }
             | Self::Log { key, .. }
+            | Self::Lone { key, .. }
             | Self::Held { key, .. }
             | Self::Large { key, .. } => Some(Digest { place: key.place, check: key.check }),
         }
@@ -151,6 +163,7 @@ impl Slot {
             Self::Bucket { full, .. }
             | Self::Window { full, .. }
             | Self::Log { full, .. }
+            | Self::Lone { full, .. }
             | Self::Large { full, .. } => full,
         }
     }
@@ -181,6 +194,10 @@ impl Slot {
                 *full = Rough::new(fixed.count());
                 Some(fixed.decide(window, now.calendar, ask))
             }
+            (Mechanism::Sliding(sliding), Self::Lone { full, idle_at, permits, .. }) => {
+                *full = Rough::new(sliding.count());
+                sliding.decide_lone((idle_at, permits), now.steady, ask)
+            }
             (Mechanism::Sliding(sliding), Self::Log { full, idle_at, log, .. })
                 if log.has_room() =>
             {
@@ -201,9 +218,9 @@ impl Slot {
                 full_at + u64::from(ticks > 0) + grace <= now.steady
             }
             Self::Window { window, .. } => window.ends + grace <= now.calendar,
-            Self::Log { idle_at, .. } | Self::Large { idle_at, .. } => {
-                idle_at + grace <= now.steady
-            }
+            Self::Log { idle_at, .. }
+            | Self::Lone { idle_at, .. }
+            | Self::Large { idle_at, .. } => idle_at + grace <= now.steady,
             Self::Held { held, .. } => held == 0,
         }
     }
@@ -220,6 +237,9 @@ impl Slot {
             }
             Self::Window { full, window, .. } => (window.used, full),
             Self::Log { full, log, .. } => (log.used(now.steady), full),
+            Self::Lone { full, idle_at, permits, .. } => {
+                (if *idle_at > now.steady { *permits } else { 0 }, full)
+            }
         };
         Some(used as f32 / full.get()).filter(|&share| share < 1.0)
     }
@@ -227,6 +247,8 @@ impl Slot {
     pub(super) fn heap_bytes(&self) -> usize {
         match self {
             Self::Log { log, .. } => log.heap_bytes(),
+            // Set aside, so that a table full of newcomers has room for their second entries.
+            Self::Lone { .. } => Log::LEAST_BYTES,
             Self::Large { .. } => size_of::<BucketState>() + 16,
             _ => 0,
         }
