@@ -10,11 +10,10 @@ use penstock::store::Pending;
 use smallvec::SmallVec;
 
 use super::{Gate, Verdict};
-use crate::matching::Test;
+use crate::matching::RESOURCE;
 use crate::policy::IfMissing;
 use crate::{Ask, Kind, Name, Policy, Rule, Via};
 
-const RESOURCE: &str = "resource";
 /// An empty value would count as a missing one, and so escape its rule.
 const EMPTY: &[u8] = b"\"\"";
 
@@ -70,17 +69,10 @@ fn check_rules_fit(policy: &Policy, call: Call<'_>) -> Result<(), &'static str> 
     };
     let can_count =
         |rule: &&Rule| rule.if_missing != IfMissing::Ip || rule.key.iter().all(is_given);
-    let mut own = policy.rules.iter().filter(|rule| names(rule, call.resource)).peekable();
+    let own = policy.index.resources.rules_naming(call.resource.as_bytes());
+    let mut own = own.map(|position| &policy.rules[position]).peekable();
     own.peek().ok_or("no rule names it; add one with `match: { resource: NAME }`")?;
     own.find(can_count)
         .map(drop)
         .ok_or("its rules count by a `key` that the function does not give")
-}
-
-fn names(rule: &Rule, resource: &str) -> bool {
-    let mut conditions = rule.selector.conditions().filter(|it| it.name.is(RESOURCE));
-    conditions.any(|condition| {
-        matches!(&condition.test, Test::Text { exact, globs }
-            if exact.contains(resource.as_bytes()) || globs.iter().any(|glob| glob.matches(resource.as_bytes())))
-    })
 }

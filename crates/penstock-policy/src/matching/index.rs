@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::glob::Glob;
+use super::resources::Resources;
 use super::{Clause, Condition, Seal, Selector, Test};
 use crate::request::{Facts, Kind, Name};
 
@@ -28,6 +29,7 @@ pub(crate) struct Index {
     /// The rules that have a clause with no clue.
     always: Vec<u32>,
     attributes: Vec<Drawer>,
+    pub(crate) resources: Resources,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -81,7 +83,11 @@ impl Index {
         let seal_of = |name| seals.get(&name).copied().unwrap_or_default();
         let drawers =
             filed.into_iter().map(|(name, clues)| Drawer::new(name, seal_of(name), clues));
-        Ok(Self { always, attributes: drawers.collect::<Result<_, _>>()? })
+        Ok(Self {
+            always,
+            attributes: drawers.collect::<Result<_, _>>()?,
+            resources: Resources::new(selectors),
+        })
     }
 
     /// Every rule that matches, and perhaps some others, in the file's order.

@@ -4,9 +4,11 @@ mod condition;
 mod glob;
 mod index;
 mod path_pattern;
+mod resources;
 mod seal;
 
 pub(crate) use condition::{Clause, Condition, Selector, Test};
 pub(crate) use index::Index;
 pub(crate) use path_pattern::PathPattern;
+pub(crate) use resources::RESOURCE;
 pub(crate) use seal::Seal;
