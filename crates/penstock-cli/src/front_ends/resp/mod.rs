@@ -29,6 +29,9 @@ use command::MAX_COMMAND_BYTES;
 use session::Session;
 use throttle::Buckets;
 
+/// Most connections of a pool never need more. One that fills this gets room for any command.
+const FIRST_READ_BYTES: usize = 2048;
+
 pub(super) fn listener(address: SocketAddr, app: &Arc<App>) -> anyhow::Result<Listener> {
     let app = app.clone();
     Listener::bind("resp", address, move || Resp { app: app.clone(), buckets: Buckets::default() })
@@ -64,7 +67,7 @@ async fn converse(
     stream: &mut Socket,
     client: &Client,
 ) -> io::Result<()> {
-    let mut input = Vec::with_capacity(MAX_COMMAND_BYTES);
+    let mut input = Vec::with_capacity(FIRST_READ_BYTES);
     let mut drain = pin!(client.drain.cancelled());
     let mut deadline = None;
     while !session.is_over {
@@ -80,6 +83,9 @@ async fn converse(
             biased;
             () = &mut drain, if !is_under_way => break,
             length = read => if length? == 0 { break },
+        }
+        if input.len() == FIRST_READ_BYTES {
+            input.reserve_exact(MAX_COMMAND_BYTES - FIRST_READ_BYTES);
         }
         let used = session.run(&input).await;
         input.drain(..used);
