@@ -71,13 +71,13 @@ pub(crate) const ALL: &[Case] = &[
     Case { name: "10 keys", interfaces: TABLES, key_of: |n| scatter(n, 10), ..BASELINE },
     Case {
         name: "10 million keys",
-        interfaces: TABLES,
+        interfaces: &[Library, Http],
         key_of: |n| scatter(n, MANY_KEYS),
         known_keys: MANY_KEYS,
         ..BASELINE
     },
     Case { name: "2 KiB keys", interfaces: BUT_SALES, stem: ("eyJhbGci", 254), ..BASELINE },
-    Case { name: "non-ASCII keys", stem: ("用户É🔑", 4), ..BASELINE },
+    Case { name: "non-ASCII keys", interfaces: SERVED, stem: ("用户É🔑", 4), ..BASELINE },
     // Each doubling of a key's rank halves its share, as in Zipf's law.
     Case {
         name: "skewed keys",

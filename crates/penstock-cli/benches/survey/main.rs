@@ -87,7 +87,7 @@ impl Trial<'_> {
     /// Warms up, and gives the number of requests that take as long as a trial should: on the
     /// embedded store, the time from one save to the next.
     fn warm_up(self, mut requests: u64, mut send: impl FnMut(u64)) -> u64 {
-        let length = Duration::from_millis(if self.redis.is_some() { 250 } else { 500 });
+        let length = Duration::from_millis(if self.redis.is_some() { 150 } else { 500 });
         loop {
             let start = Instant::now();
             send(requests);
