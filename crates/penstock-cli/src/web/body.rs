@@ -14,6 +14,8 @@ use serde_json::Value;
 use super::{Call, Failure};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
+/// The most that is read into a [`Value`], which can take a hundred times the room of its text.
+const MAX_TREE_BYTES: usize = 16 << 10;
 
 /// The body of the call.
 pub(crate) async fn read_body(call: &mut Call) -> Result<Bytes, Failure> {
@@ -38,6 +40,11 @@ pub(crate) async fn read_json<T: DeserializeOwned>(call: &mut Call) -> Result<T,
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
     serde_json::from_slice(text).or_else(|error| {
         // Tracking the path has a cost, so only a body that has failed once pays it.
+        if text.len() > MAX_TREE_BYTES {
+            let reader = &mut serde_json::Deserializer::from_slice(text);
+            let with_path = serde_path_to_error::deserialize::<_, T>(reader).err();
+            return Err(with_path.map_or_else(|| Failure::bad_request(error), Failure::bad_request));
+        }
         let mut value = serde_json::from_slice(text).map_err(Failure::bad_request)?;
         let had_floats = make_whole(&mut value);
         match serde_path_to_error::deserialize(value) {

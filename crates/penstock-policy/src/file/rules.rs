@@ -26,7 +26,7 @@ pub(super) fn read(file: &Fields<'_, '_>, salt: Secret) -> Result<Policy> {
         return Err(list.expected("a list of rules, each beginning with `- name:`"));
     };
     let mut names = HashSet::new();
-    let mut rules = Vec::with_capacity(nodes.len());
+    let mut rules = Vec::new();
     for node in nodes.iter() {
         let fields = node.fields(&[schema::RULE, schema::TERMS])?;
         let rule = rule(&fields, &mut tiers)?;

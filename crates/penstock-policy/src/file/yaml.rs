@@ -11,8 +11,10 @@ use hashbrown::HashMap;
 use super::error::{Fault, Result};
 use super::node::{Node, Value};
 
-/// The most values that aliases may repeat, so that a small file cannot stand for a vast one.
-const MAX_REPEATED: usize = 10_000_000;
+/// Bounds the tree's memory. What aliases repeat counts, so a small file cannot stand for a vast one.
+const MAX_VALUES: usize = 10_000_000;
+/// A long text counts as one more value for each so many bytes.
+const VALUE_BYTES: usize = 64;
 
 pub(super) type Environment<'e> = &'e dyn Fn(&str) -> Option<String>;
 
@@ -30,7 +32,7 @@ struct Open<'a> {
 pub(super) fn parse<'a>(source: &'a str, scalar: Scalars<'_, 'a>) -> Result<Node<'a>> {
     let mut open: Vec<Open<'a>> = Vec::new();
     let mut anchors: HashMap<usize, (Node<'a>, usize)> = HashMap::new();
-    let (mut values, mut repeated) = (0, 0);
+    let mut values = 0;
     let mut root = None;
     for event in Parser::new_from_str(source) {
         let (event, span) = event.map_err(|error| syntax_fault(source, &error))?;
@@ -62,16 +64,17 @@ pub(super) fn parse<'a>(source: &'a str, scalar: Scalars<'_, 'a>) -> Result<Node
             Event::Alias { anchor_id, .. } => {
                 let unknown = || fault(&at, "an alias cannot stand inside what it repeats");
                 let (node, size) = anchors.get(&anchor_id).ok_or_else(unknown)?;
-                (values, repeated) = (values + size, repeated + size);
-                if repeated > MAX_REPEATED {
-                    return Err(fault(&at, format!("aliases repeat over {MAX_REPEATED} values")));
-                }
+                values += size;
                 (node.value.clone(), 0, values)
             }
             _ => continue,
         };
-        values += 1;
         let node = Node { at, value };
+        values += 1 + node.as_text().map_or(0, str::len) / VALUE_BYTES;
+        if values > MAX_VALUES {
+            let message = "a file may hold ten million values, counting those that aliases repeat";
+            return Err(node.fault(message));
+        }
         if anchor != 0 {
             anchors.insert(anchor, (node.clone(), values - values_before));
         }

@@ -153,6 +153,8 @@ fn a_small_file_cannot_stand_for_a_vast_one() {
     let level = |n: u32| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(10));
     let laughs: String = (1..12).map(level).collect();
     assert!(error(&format!("a0: &a0 x\n{laughs}")).contains("aliases repeat"));
+    let long = format!("[&a {}{}]", "a".repeat(100_000), ", *a".repeat(10_000));
+    assert!(error(&long).contains("aliases repeat"));
     assert!(error(&"[".repeat(100_000)).contains("not valid YAML"));
 }
 

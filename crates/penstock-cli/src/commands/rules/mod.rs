@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use penstock_policy::SealedRules;
 use serde_json::json;
 
 use super::remote::{Remote, table};
 use crate::front_ends::admin::rules::{InForce, Push, Rollback};
 use crate::live::{Changed, Version, Versions};
+use crate::web::MAX_BODY_BYTES;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -65,6 +67,7 @@ pub(super) fn run(Args { action, remote }: Args) -> anyhow::Result<ExitCode> {
 /// Checks the file here, where an error can quote its line, and gathers the variables that it uses.
 fn read(path: &Path, note: String) -> anyhow::Result<Push> {
     let rules = penstock_policy::read_text(path)?;
+    ensure!(rules.len() <= MAX_BODY_BYTES, "pushed rules may take at most 4 MiB");
     let used = RefCell::new(BTreeMap::new());
     SealedRules::new(&rules, &path.display().to_string(), |name| {
         let value = std::env::var(name).ok()?;

@@ -1,13 +1,15 @@
 //! `/v1/sales/{sale}/buy`: first the rules, then the stock, and a kind word for everyone.
 
+use std::fmt;
+
 use http::header::RETRY_AFTER;
 use http::{Method, Request, StatusCode};
 use penstock_policy::{Ask, Verdict, Via};
 use penstock_sale::{Error, MAX_ITEMS, OrderState, Outcome, Purchase, Refusal};
 use penstock_tower::Language;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Host, sale_of};
 use crate::log::seldom;
@@ -44,21 +46,37 @@ struct Buy {
     quantity: Option<u64>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(try_from = "Value")]
+#[derive(JsonSchema)]
 #[schemars(inline, with = "String")]
 #[schemars(extend("type" = ["string", "integer"], "minLength" = 1, "maxLength" = 256))]
 struct Id(String);
 
-impl TryFrom<Value> for Id {
-    type Error = &'static str;
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_any(TextOrWhole)
+    }
+}
 
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        match value {
-            Value::String(text) => Ok(Self(text)),
-            Value::Number(number) if !number.is_f64() => Ok(Self(number.to_string())),
-            _ => Err("expected text or a whole number"),
-        }
+/// Refuses a list or an object at its first byte, where `serde(untagged)` would read it all.
+struct TextOrWhole;
+
+impl Visitor<'_> for TextOrWhole {
+    type Value = Id;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text or a whole number")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Id, E> {
+        Ok(Id(text.to_owned()))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Id, E> {
+        Ok(Id(number.to_string()))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Id, E> {
+        Ok(Id(number.to_string()))
     }
 }
 

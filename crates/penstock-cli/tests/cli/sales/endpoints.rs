@@ -97,6 +97,17 @@ fn a_purchase_passes_the_rules_and_a_winners_retry_skips_them_at_any_node() {
 }
 
 #[test]
+fn a_long_wrong_body_is_refused_in_little_memory() {
+    let setup = Setup::new(NO_RULES);
+    let process = setup.spawn();
+    let before = process.resident_bytes();
+    let body = format!(r#"{{"buyer": [{}1]}}"#, r#"{"":0},"#.repeat(500_000));
+    let reply = setup.connect("api").post("/v1/sales/s/buy", body);
+    assert!(reply.status() == 400 && reply.text().contains("buyer: "), "{}", reply.text());
+    assert!(process.resident_bytes() < before + (100 << 20));
+}
+
+#[test]
 fn bad_input_names_its_field() {
     let server = Setup::new(NO_RULES).start();
     put(&server, "s", json!({ "stock": 5 }));
