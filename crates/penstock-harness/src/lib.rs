@@ -8,6 +8,7 @@
 
 pub mod bench;
 pub mod conformance;
+pub mod fuzz;
 pub mod http;
 pub mod load;
 #[cfg(doctest)]

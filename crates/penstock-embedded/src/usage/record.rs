@@ -1,7 +1,7 @@
 //! The stored form of usage, in postcard's encoding. Changing it changes the file's format.
 
 use penstock::Count;
-use penstock::algorithm::{BucketState, Ledger, Level, Now, State, Warmth, Window};
+use penstock::algorithm::{BucketState, CEILING, Ledger, Level, Now, State, Warmth, Window};
 use penstock::store::{Layout, Secret, Usage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,9 @@ impl Header {
 
     pub(super) fn decode(mut bytes: &[u8]) -> Result<Self, redb::Error> {
         let (secret, steady, calendar, max_memory, slots) = take(&mut bytes)?;
+        if !in_range([steady, calendar]) {
+            return Err(damage("a time is out of range"));
+        }
         let (saved_at, layout) = (Now { steady, calendar }, Layout { max_memory, slots });
         Ok(Self { secret: Secret(secret), saved_at, layout })
     }
@@ -65,7 +68,7 @@ pub(super) fn decode(mut row: &[u8]) -> Result<Vec<Usage>, redb::Error> {
     let mut usages = Vec::with_capacity(row.len() / 24);
     while !row.is_empty() {
         let Record { key, rank, state } = take(&mut row)?;
-        let state = state.into_state().ok_or_else(|| damage("a count is out of range"))?;
+        let state = state.into_state().ok_or_else(|| damage("a number is out of range"))?;
         usages.push(Usage { key, rank, state });
     }
     Ok(usages)
@@ -75,6 +78,11 @@ fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, redb::Error> {
     let (value, rest) = postcard::take_from_bytes(bytes).map_err(damage)?;
     *bytes = rest;
     Ok(value)
+}
+
+/// The algorithms rely on this of every time and amount.
+fn in_range(numbers: impl IntoIterator<Item = u64>) -> bool {
+    numbers.into_iter().all(|number| number <= CEILING)
 }
 
 fn damage(cause: impl std::fmt::Display) -> redb::Error {
@@ -103,7 +111,25 @@ impl Stored {
         }
     }
 
+    fn is_sound(&self) -> bool {
+        match self {
+            Self::Unused => true,
+            &Self::Bucket { full_at, ticks, count: (units, _), warmth, .. } => {
+                ticks < units.max(1)
+                    && in_range([full_at, units])
+                    && in_range(warmth.unwrap_or_default())
+            }
+            &Self::Window { ends, used } => in_range([ends, used]),
+            Self::Log(steps) => {
+                in_range([steps.iter().fold(0, |leaves, (step, _)| step.saturating_add(leaves))])
+            }
+        }
+    }
+
     fn into_state(self) -> Option<State> {
+        if !self.is_sound() {
+            return None;
+        }
         Some(match self {
             Self::Unused => State::Unused,
             Self::Bucket { full_at, ticks, count, warmth, ledger } => State::Bucket(BucketState {
@@ -126,5 +152,47 @@ impl Stored {
                 State::Log(steps.into_iter().map(entry).collect())
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use penstock::ManualClock;
+    use penstock::store::MemoryStore;
+    use penstock_harness::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn damaged_usage_is_refused_or_can_be_used() {
+        let (time, secret) = (ManualClock::new(), Secret([7; 16]));
+        let empty = || Arc::new(MemoryStore::with_secret(time.clock(), 1 << 16, secret));
+        let (store, mut rows) = (empty(), Vec::new());
+        for _ in 0..3 {
+            time.advance(std::time::Duration::from_secs(1500));
+            fuzz::use_every_form(store.clone());
+        }
+        for part in 0..store.parts() {
+            store.each_usage(part, |usage| append(usage, rows.push_mut(Vec::new())));
+        }
+        fuzz::damage(&rows, 3000, |row| {
+            if let Ok(usages) = decode(row) {
+                let store = empty();
+                store.restore(usages);
+                fuzz::use_every_form(store);
+            }
+        });
+
+        let header = Header { secret, saved_at: time.clock().now(), layout: store.layout() };
+        fuzz::damage(&[header.encode().unwrap()], 500, |header| {
+            if let Ok(Header { secret, saved_at, layout }) = Header::decode(header) {
+                let clock = time.clock().continuing(saved_at);
+                let store = Arc::new(MemoryStore::with_secret(clock, 1 << 16, secret));
+                store.lay_out(&layout);
+                fuzz::use_every_form(store);
+            }
+        });
     }
 }

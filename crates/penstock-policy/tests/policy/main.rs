@@ -5,6 +5,7 @@ mod adaptive;
 mod alerts;
 mod changes;
 mod file;
+mod fuzz;
 mod holds;
 mod json;
 mod keys;

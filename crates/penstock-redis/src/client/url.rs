@@ -216,4 +216,20 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
         }
     }
+
+    #[test]
+    fn a_damaged_url_is_read_or_refused_without_its_password() {
+        let samples = [
+            "redis://me:hunter2@localhost:6379/2",
+            "valkeys+sentinel://:hunter2@a:1,[::1]/main/2?sentinel_password=hunter2%26",
+        ];
+        penstock_harness::fuzz::damage_text(&samples, 5000, |url| match Endpoint::parse(url) {
+            Err(error) => assert!(!error.to_string().contains("hunter2"), "{error}"),
+            Ok(endpoint) => {
+                for host in endpoint.hosts {
+                    assert_eq!(Address::parse(&host.to_string(), 0), Some(host));
+                }
+            }
+        });
+    }
 }

@@ -7,6 +7,7 @@ mod commands;
 mod conformance;
 mod failover;
 mod failure;
+mod fuzz;
 mod keys;
 mod leases;
 mod refusals;

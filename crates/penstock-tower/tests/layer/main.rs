@@ -3,6 +3,7 @@
 
 mod address;
 mod attributes;
+mod fuzz;
 mod headers;
 mod holds;
 mod in_code;

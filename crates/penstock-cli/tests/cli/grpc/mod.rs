@@ -2,4 +2,5 @@
 
 mod client;
 mod descriptors;
+mod fuzz;
 mod service;

@@ -106,18 +106,24 @@ fn every_line_is_accounted_for() {
 
 #[test]
 fn damaged_lines_are_counted_and_never_fatal() {
-    let (mut random, mut log) = (fastrand::Rng::with_seed(1), line(0).into_bytes());
-    for sample in [CADDY, TRAEFIK, NGINX, APACHE].iter().cycle().take(4000) {
-        let mut line = sample.as_bytes().to_vec();
-        for _ in 0..3 {
-            let at = random.usize(1..line.len());
-            line[at] = *random.choice(b"\"\\[] ?/:.9e-\xff").unwrap();
+    let samples = [
+        r#"{"time": 1798876800.25, "attributes": {"path": "/b", "host": "a"}, "status": 401}"#,
+        r#"{"time": "2027-01-02T08:00:01.5+08:00", "attributes": {"path": "/b"}, "cost": 2}"#,
+        CADDY,
+        TRAEFIK,
+        NGINX,
+        APACHE,
+    ];
+    let (mut log, mut count) = (line(0).into_bytes(), 1);
+    penstock_harness::fuzz::damage(&samples, 6000, |line| {
+        // A blank line is not counted, and a line break would make two.
+        if line.iter().any(u8::is_ascii_alphanumeric) {
+            log.extend(line.iter().filter(|byte| !b"\r\n".contains(byte)).chain(b"\n"));
+            count += 1;
         }
-        line.truncate(random.usize(1..line.len() * 2));
-        log.extend(line.iter().chain(b"\n"));
-    }
+    });
     let rules = "rules: [{ name: r, key: [host, path, query.q, header.user-agent], limit: 1/s }]";
     let lines = &report(rules, log)["lines"];
     let kinds = ["requests", "notRequests", "unreadable"].map(|kind| lines[kind].as_u64().unwrap());
-    assert_eq!(kinds.iter().sum::<u64>(), 4001);
+    assert_eq!(kinds.iter().sum::<u64>(), count);
 }

@@ -1,0 +1,96 @@
+//! Damaged input gets an answer or an error, and never a panic or a wrong reading.
+
+use std::sync::Arc;
+
+use penstock::Clock;
+use penstock::store::MemoryStore;
+use penstock_harness::fuzz::{damage, damage_text};
+use penstock_policy::{CheckRequest, Config, Gate, Via};
+use pollster::block_on;
+use serde_json::Value;
+
+use crate::rig::{Rig, api};
+
+const FILES: [&str; 5] = [
+    "rules: [{ name: a, key: [ip, route], limit: [10/s, 500/h], burst: 20, queue: 5, warm_up: 10s }]",
+    "rules:\n- &a { name: a, limit: 9/month, time_zone: Asia/Shanghai, count_status: [401, 5xx] }\n\
+     - { <<: *a, name: b, cost: 3, except: { ip: 10.0.0.0/8 }, refusal: { status: 403 } }",
+    "rules:\n- name: a\n  match: { path: [\"/a/{id}\", /b/*], method: GET }\n  key: param.id\n  \
+     limit: 7/2min\n  slices: 8\n  overrides: { '1': { limit: 0.5/s } }\n- { name: b, concurrency: 2 }",
+    "tiers: { key: user, members: { vip: [a] } }\n\
+     rules: [{ name: a, key: user, limit: 1/s, tiers: { vip: { limit: unlimited } } }]",
+    "listen: { api: ':8081' }\napi_token: none\nupstream: [http://a:1]\nworkers: 2\n\
+     timeouts: { client: 5s }\nstore: { max_memory: 1MiB, timeout: 1ms }\nrules: []",
+];
+
+#[test]
+fn a_rules_file_is_refused_or_can_be_described_and_used() {
+    for file in FILES {
+        Config::parse(file, "rules.yaml").unwrap();
+    }
+    damage_text(&FILES, 1000, |text| match Config::parse_with(text, "rules.yaml", |_| None) {
+        Err(error) => assert!(error.to_string().contains("rules.yaml"), "{error}"),
+        Ok(config) => {
+            assert!(!(config.policy.to_string() + &config.warnings().concat()).is_empty());
+            let gate =
+                Gate::new(config.policy, Arc::new(MemoryStore::new(Clock::system(), 1 << 16)));
+            let request = [("ip", "192.0.2.1"), ("path", "/a/1"), ("method", "GET"), ("user", "a")];
+            for cost in [1, 3, u64::MAX] {
+                let mut json = Vec::new();
+                block_on(gate.check(&request, api().cost(cost))).write_json(&mut json);
+                serde_json::from_slice::<Value>(&json).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_check_request_is_read_as_any_json_parser_would() {
+    let samples = [
+        r#"{"attributes": {"user": "a\u00e9\n", "ip": "::ffff:10.0.0.1"}, "cost": 2, "maxWaitMs": 0.5}"#,
+        r#"{"cost": 10, "attributes": {"user": ["a", 7, true, null], "path": "/a/%2e./b", "n": 3}}"#,
+    ];
+    let rig = Rig::new(
+        "rules: [{ name: a, key: [user, ip, path], limit: 9/s, queue: 9 }, { name: b, cost: n, limit: 9/s }]",
+    );
+    damage_text(&samples, 5000, |json| {
+        let request = CheckRequest::parse(json.as_bytes());
+        let batch = format!("[{}]", json.trim_start_matches('\u{feff}'));
+        let is_one = CheckRequest::parse_batch(batch.as_bytes()).is_ok_and(|all| all.len() == 1);
+        assert_eq!(request.is_ok(), is_one);
+        let Ok(request) = request else { return };
+        let ask = request.ask(Via::Api);
+        if let Some(cost) =
+            serde_json::from_str::<Value>(json).ok().and_then(|it| it["cost"].as_u64())
+        {
+            assert_eq!(ask.cost, cost);
+        }
+        let verdict = block_on(rig.gate.check(&request, ask));
+        assert_eq!(verdict.is_allowed(), verdict.status() == 200);
+    });
+}
+
+#[test]
+fn no_path_escapes_a_rule_by_its_case_or_its_query() {
+    let rig = Rig::new(
+        "rules:
+         - { name: all, match: { path: /* }, key: [path, route], limit: 9/s }
+         - { name: item, match: { path: '/items/{id}/buy' }, key: param.id, limit: 9/s }
+         - { name: file, match: { path: '/文件/*.pdf' }, limit: 9/s }",
+    );
+    let applying = |path: &[u8]| -> Vec<String> {
+        let verdict = block_on(rig.gate.peek(&[("path", path)], api()));
+        let mut rules: Vec<_> = verdict.limits().map(|limit| limit.rule.to_owned()).collect();
+        rules.dedup();
+        rules
+    };
+    let samples =
+        ["items/7/buy", "a/..;x/Items/%37/./buy/", "%E6%96%87件\\a%2Fb.pdf", "items//a/buy#b"];
+    damage(&samples, 3000, |path| {
+        let path = [b"/", path].concat();
+        let rules = applying(&path);
+        assert_eq!(rules.first().unwrap(), "all");
+        assert_eq!(applying(&path.to_ascii_uppercase()), rules);
+        assert_eq!(applying(&[&path, &b"?/../.."[..]].concat()), rules);
+    });
+}
