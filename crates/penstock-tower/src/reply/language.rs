@@ -17,7 +17,8 @@ impl Language {
     /// The one that a request's `Accept-Language` ranks higher.
     pub fn preferred(headers: &HeaderMap) -> Self {
         let lines = headers.get_all(ACCEPT_LANGUAGE).into_iter();
-        let ranges = lines.filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(','));
+        let ranges = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+        let ranges = ranges.filter_map(|range| str::from_utf8(range).ok());
         let better =
             |best: (Self, f32), next: (Self, f32)| if next.1 > best.1 { next } else { best };
         ranges.filter_map(Self::with_weight).fold((Self::English, 0.0), better).0
@@ -34,7 +35,7 @@ impl Language {
         let is_named = |language: &Self| primary.eq_ignore_ascii_case(language.tag());
         let language = [Self::English, Self::Chinese].into_iter().find(is_named)?;
         let weight = range.split_once('=').map_or(Ok(1.0), |(_, weight)| weight.trim().parse());
-        Some((language, weight.ok()?))
+        Some((language, weight.ok().filter(|weight| *weight <= 1.0)?))
     }
 
     /// Whichever of the two is in this language.
