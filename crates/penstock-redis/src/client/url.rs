@@ -1,6 +1,7 @@
 //! What a URL says: where Redis is, and how to be let in.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 
 use percent_encoding::percent_decode_str;
 use redis::io::tcp::TcpSettings;
@@ -34,6 +35,11 @@ impl Address {
         let is_name =
             |host: &str| host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let is_ipv6 = |host: &&str| {
+            let (address, zone) = host.split_once('%').unwrap_or((host, ""));
+            address.parse::<Ipv6Addr>().is_ok() && is_name(zone)
+        };
+        let bracketed = bracketed.filter(is_ipv6);
         let host = bracketed.or(is_name(host).then_some(host)).filter(|host| !host.is_empty())?;
         Some(Self { host: host.to_owned(), port })
     }
@@ -207,6 +213,7 @@ mod tests {
             ("redis://", "host:port"),
             ("redis://me:hunter2", "host:port"),
             ("redis://:hunter2@localhost:99999", "host:port"),
+            ("redis://[hunter2]", "host:port"),
             ("redis://localhost/hunter2", "database"),
             ("redis://localhost?password=hunter2", "unknown option"),
             ("redis+sentinel://:hunter2@localhost", "primary's name"),
