@@ -2,13 +2,13 @@
 
 use arc_swap::Guard;
 use penstock::Decision;
-use penstock::store::{Client, Digester};
+use penstock::store::Client;
 
 use super::round::{Purpose, Round};
 use super::{Gate, Verdict};
-use crate::policy::Charge;
-use crate::request::{Facts, Route};
-use crate::{Ask, Attributes, Name, Via};
+use crate::policy::{Charge, Plan};
+use crate::request::Facts;
+use crate::{Ask, Attributes, ShownKey};
 
 /// One rule's own answer for one key, whatever the other rules said.
 #[derive(Clone, Copy, Debug)]
@@ -84,45 +84,22 @@ impl Rehearsal {
         &self.rulings
     }
 
-    /// The parts of the `key` that a request has under the rule at place `rule`, secrets masked.
+    /// The `key` that a request has under the rule at place `rule`.
+    ///
+    /// It plans the request again, so that [`play`](Self::play) need not keep any key's text.
     pub fn show_key(
         &self,
         request: &dyn Attributes,
-        via: Via,
+        ask: Ask,
         rule: usize,
         key: Client,
-    ) -> Option<Vec<String>> {
+    ) -> Option<ShownKey> {
         let (policy, secret) = (&self.verdict.policy, self.gate.store().secret());
-        let facts = Facts::new(request, via, self.gate.tier_finder(policy, secret));
-        let rule = policy.rules.get(rule)?;
-        let search = KeySearch { facts: &facts, route: rule.selector.matches(&facts)?, key };
-        search.parts(&rule.key, secret.digest())
-    }
-}
-
-/// Finds which of a request's values make a digest, since an attribute may have several.
-struct KeySearch<'a, 'f> {
-    facts: &'a Facts<'f>,
-    route: Option<Route<'a>>,
-    key: Client,
-}
-
-impl KeySearch<'_, '_> {
-    fn parts(&self, names: &[Name], mut digest: Digester) -> Option<Vec<String>> {
-        let Some((mut name, rest)) = names.split_first() else {
-            return (digest.finish() == self.key).then(Vec::new);
-        };
-        let mut values = self.facts.values(name, self.route);
-        values.keep_distinct();
-        if values.is_empty() {
-            digest.part(b"");
-            name = Name::ip();
-            values = self.facts.values(name, None);
-        }
-        values.iter().find_map(|value| {
-            let mut parts = self.parts(rest, *{ digest }.part(value))?;
-            parts.insert(0, name.show_key_form(value));
-            Some(parts)
-        })
+        let facts = Facts::new(request, ask.via, self.gate.tier_finder(policy, secret));
+        let mut plan = Plan { is_observed: true, ..Plan::default() };
+        policy.plan(&facts, ask.cost, secret, false, &mut plan);
+        let charge =
+            plan.charges.iter().find(|it| (it.place.rule as usize, it.client) == (rule, key))?;
+        Some(plan.spellings.show(charge.spelling, &policy.rules[rule].key, key))
     }
 }

@@ -14,7 +14,7 @@ const STAND_IN: u8 = 1;
 const SHORTENED: u8 = 2;
 
 /// A key that is fit for a log or a listing: the values of [secret-bearing](Name::is_secret)
-/// attributes are masked. Its `Display` is `user=alice route=/search`.
+/// attributes are masked, and so are queries. Its `Display` is `user=alice route=/search`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShownKey {
@@ -74,7 +74,10 @@ impl Spellings {
             let (&flags, &length) = (rest.split_off_first()?, rest.split_off_first()?);
             let value = rest.split_off(..usize::from(length))?;
             let name = if flags & STAND_IN == 0 { name } else { Name::ip() };
-            let shown = name.show_key_form(value);
+            // The end is for a secret's mask alone: it may be the tail of a query that was cut out.
+            let hides_end = flags & SHORTENED != 0 && !name.is_secret();
+            let end = if hides_end { MOST_BYTES - END_BYTES } else { value.len() };
+            let shown = name.show_key_form(value.get(..end)?);
             is_verbatim &= flags & SHORTENED == 0
                 && (name.kind() == Kind::Ip || (!name.is_secret() && shown.as_bytes() == value));
             Some((name.to_string(), shown))

@@ -174,10 +174,15 @@ impl Name {
         }
     }
 
-    /// [Shows](Self::show) a value that is in the form of a key.
+    /// [Shows](Self::show) a value that is in the form of a key. A URL's query is masked too,
+    /// since it may hold a secret whatever the attribute is called.
     pub(crate) fn show_key_form(&self, value: &[u8]) -> String {
         let address = show_address_key(value).filter(|_| self.kind == Kind::Ip);
-        address.unwrap_or_else(|| self.show(&String::from_utf8_lossy(value)).into_owned())
+        let text = String::from_utf8_lossy(value);
+        address.unwrap_or_else(|| match text.split_once('?') {
+            Some((url, query)) if query.contains('=') && !self.is_secret() => format!("{url}?****"),
+            _ => self.show(&text).into_owned(),
+        })
     }
 
     /// Brings a value to the one spelling that rules compare and count.

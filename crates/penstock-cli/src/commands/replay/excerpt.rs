@@ -7,14 +7,6 @@ const MASK: &str = "****";
 /// A word this long is taken for a token.
 const TOKEN_LENGTH: usize = 20;
 
-/// A key's value. The policy has masked it by its name, but a URL may hold more in its query.
-pub(super) fn of_value(value: &str) -> String {
-    match value.split_once('?') {
-        Some((before, query)) if query.contains('=') => printable(&format!("{before}?{MASK}")),
-        _ => printable(value),
-    }
-}
-
 /// A line that could not be read, and so may hold anything anywhere.
 pub(super) fn of_line(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(&line[..line.len().min(MOST_CHARS * 8)]);

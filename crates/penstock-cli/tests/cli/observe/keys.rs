@@ -78,3 +78,15 @@ fn the_log_holds_a_sample_of_refusals_with_no_secret_and_no_forged_line() {
         }
     }
 }
+
+#[test]
+fn a_query_inside_a_key_is_masked_however_long_the_url() {
+    let server = Setup::new("rules: [{ name: api, key: header.referer, limit: 1/day }]").start();
+    let long = format!("/{}", "a".repeat(300));
+    for (path, count) in [("/reset", 2), (&long, 1)] {
+        send(&server, json!({ "header.referer": format!("{path}?token={SECRET}") }), count);
+    }
+    let expected = [("/reset?****".to_owned(), 2), (format!("{}…", &long[..165]), 1)];
+    assert_eq!(listed(&server, "busiestKeys"), expected);
+    assert_eq!(overview(&server)["busiestKeys"][0]["verbatim"], false);
+}

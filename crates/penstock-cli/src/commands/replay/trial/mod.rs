@@ -100,9 +100,9 @@ impl Trial {
         for rulings in self.rehearsal.rulings().chunk_by(|a, b| a.rule == b.rule) {
             let rule = rulings[0].rule;
             let name = |key| {
-                let parts =
-                    self.rehearsal.show_key(&request, ask.via, rule, key).unwrap_or_default();
-                let parts: Vec<_> = parts.iter().map(|part| excerpt::of_value(part)).collect();
+                let shown = self.rehearsal.show_key(&request, ask, rule, key);
+                let parts = shown.iter().flat_map(|key| &key.parts);
+                let parts: Vec<_> = parts.map(|(_, value)| excerpt::printable(value)).collect();
                 if parts.is_empty() { "(all requests)".to_owned() } else { parts.join(" ") }
             };
             self.rules[rule].add(&Sighting { time, is_granted, name: &name }, rulings);
