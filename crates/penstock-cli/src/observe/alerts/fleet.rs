@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+use penstock_policy::Alert;
 use penstock_redis::{Error, RedisStore, Script};
 
 /// How many seconds an alert's key outlives its period once no node looks at it.
@@ -28,8 +29,11 @@ enum Mandate {
 }
 
 impl Fleet {
-    pub(super) fn new(store: &RedisStore, alert: &str, period_seconds: u64) -> Self {
-        let key = store.redis().key("alert", alert, &format!(":{period_seconds}"));
+    pub(super) fn new(store: &RedisStore, alert: &Alert, period_seconds: u64) -> Self {
+        // An alert that is turned to something else must not inherit the count.
+        let (when, rule) = (alert.trigger.as_str(), alert.trigger.rule().unwrap_or_default());
+        let subject = format!(":{period_seconds}:{when}:{rule}");
+        let key = store.redis().key("alert", &alert.name, &subject);
         Self { store: store.clone(), key, lifetime: period_seconds + GRACE, sent: None }
     }
 

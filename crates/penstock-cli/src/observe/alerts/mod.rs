@@ -55,13 +55,15 @@ pub(super) fn follow(app: Arc<App>) -> impl Future<Output = ()> {
             join_all(watches.iter_mut().map(|watch| watch.look(&app))).await;
             *lock(&app.observed.alerts.0) = watches.iter().map(Watch::status).collect();
             seconds.next().await;
-            take_up(&app, &mut watches);
+            let dropped = take_up(&app, &mut watches);
+            join_all(dropped.into_iter().map(|watch| watch.end(&app))).await;
         }
     }
 }
 
 /// Follows a reload. An alert that keeps its name and what it watches goes on as it was.
-fn take_up(app: &App, watches: &mut Vec<Watch>) {
+/// Returns the others.
+fn take_up(app: &App, watches: &mut Vec<Watch>) -> Vec<Watch> {
     let mut before = std::mem::take(watches);
     for alert in app.rules.alerts() {
         let kept = before.extract_if(.., |watch| watch.is_continued_by(&alert)).next();
@@ -70,4 +72,5 @@ fn take_up(app: &App, watches: &mut Vec<Watch>) {
             None => Watch::new(alert, app),
         });
     }
+    before
 }

@@ -30,7 +30,7 @@ pub(super) struct Watch {
 impl Watch {
     pub(super) fn new(alert: Alert, app: &App) -> Self {
         let fleet = match &app.backend {
-            Backend::Redis(store) => Some(Fleet::new(store, &alert.name, period(&alert))),
+            Backend::Redis(store) => Some(Fleet::new(store, &alert, period(&alert))),
             Backend::Embedded(_) => None,
         };
         Self {
@@ -77,7 +77,14 @@ impl Watch {
             }
         };
         if self.has_turned(holds, second) {
-            self.announce(self.notice(problem, app)).await;
+            self.announce(self.notice(&self.facts(problem), app)).await;
+        }
+    }
+
+    /// Closes an open notice, since nothing will judge this alert again.
+    pub(super) async fn end(mut self, app: &App) {
+        if std::mem::take(&mut self.is_firing) {
+            self.announce(self.notice("a reload has removed or replaced it", app)).await;
         }
     }
 
@@ -136,13 +143,12 @@ impl Watch {
         }
     }
 
-    fn notice(&self, problem: Option<String>, app: &App) -> Notice {
-        let Alert { name, trigger, .. } = &self.alert;
+    fn facts(&self, problem: Option<String>) -> String {
         let counted = |what: &str, over: &penstock::Rate| {
             let (count, period, most) = (self.count, over.period(), over.count());
             format!("{count} {what} in the last {period}, against a threshold of {most}")
         };
-        let facts = match (trigger, problem.filter(|_| self.is_firing)) {
+        match (&self.alert.trigger, problem.filter(|_| self.is_firing)) {
             (Trigger::Refusals { rule: Some(rule), over }, _) => {
                 counted(&format!("refusals by rule {rule}"), over)
             }
@@ -152,7 +158,11 @@ impl Watch {
             (Trigger::StoreDown, None) => "the store works again".to_owned(),
             (Trigger::ReloadFailed, Some(why)) => format!("changed rules cannot be used: {why}"),
             (Trigger::ReloadFailed, None) => "the rules can be used again".to_owned(),
-        };
+        }
+    }
+
+    fn notice(&self, facts: &str, app: &App) -> Notice {
+        let Alert { name, trigger, .. } = &self.alert;
         let (state, verb) =
             if self.is_firing { ("firing", "is firing") } else { ("recovered", "has recovered") };
         Notice {

@@ -128,6 +128,25 @@ fn a_failed_reload_is_announced_by_an_alert_that_a_reload_added() {
 }
 
 #[test]
+fn an_alert_that_is_turned_to_another_rule_recovers_and_counts_afresh() {
+    let redis = RedisServer::start();
+    for store in [String::new(), store_line(&redis.url())] {
+        let hook = Origin::ok();
+        let watching =
+            |rule| alerting(&format!("when: refusals, rule: {rule}, over: 0/day"), &hook);
+        let node = Node::start(&store, &watching("closed"));
+        node.granted(&json!({}), 1);
+        wait_for_states(&hook, &["firing"]);
+
+        node.reload(&watching("other"));
+        wait_for_states(&hook, &["firing", "recovered"]);
+        let status = || overview(&node.setup)["alerts"][0].take();
+        wait::until("the new one is judged", || status()["rule"] == "other");
+        assert_eq!((&status()["count"], &status()["firing"]), (&json!(0), &json!(false)));
+    }
+}
+
+#[test]
 fn a_busy_webhook_is_tried_again_and_one_that_refuses_is_not() {
     let calls = AtomicUsize::new(0);
     let hook = Origin::answering(move |_, wire| {
