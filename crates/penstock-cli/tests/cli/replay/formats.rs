@@ -26,6 +26,16 @@ fn every_format_gives_the_same_request() {
 }
 
 #[test]
+fn a_caddy_duration_in_another_form_never_moves_a_request() {
+    let taking = |time| CADDY.replace(r#""duration":0.5"#, &format!(r#""duration":{time}"#));
+    for (duration, at) in [(r#""500ms""#, "08:00:00.25"), (r#""1m0.5s""#, "07:59:00.25")] {
+        assert_eq!(seen("", "ip", &taking(duration))["at"], format!("2027-01-02T{at}Z"));
+    }
+    let outcome = run(PER_IP, &[taking("500000000").as_bytes()], &[]);
+    assert!(!outcome.succeeded && outcome.err.contains("`duration_format`"), "{}", outcome.err);
+}
+
+#[test]
 fn every_format_gives_its_status() {
     let exported = TRAEFIK.replace("401", "401.0");
     for log in [CADDY, TRAEFIK, &exported, NGINX, APACHE].map(|line| format!("{line}\n{line}\n")) {

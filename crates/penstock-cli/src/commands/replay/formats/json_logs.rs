@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use anyhow::Context;
+use jiff::SignedDuration;
 use penstock_tower::wire::parse_node;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -42,7 +43,7 @@ fn caddy<'a>(
 ) -> anyhow::Result<Access<'a>> {
     // Caddy notes when the response ended, and a limiter sees the request arrive.
     let ended = Moment::parse("ts", &entry.required("ts")?)?;
-    let took = (entry.read::<f64>("duration").unwrap_or(0.0) * SECOND as f64).round() as u64;
+    let took = entry.text("duration").map_or(Ok(0), |text| caddy_duration(&text))?;
     let mut access = Access {
         time: Moment(ended.0.saturating_sub(took)),
         status: status(entry, "status"),
@@ -59,6 +60,16 @@ fn caddy<'a>(
         }
     }
     Ok(access)
+}
+
+/// In microseconds, from seconds or from text such as `1m2.5s`.
+fn caddy_duration(text: &str) -> anyhow::Result<u64> {
+    let seconds = (text.parse().ok())
+        .or_else(|| Some(text.parse::<SignedDuration>().ok()?.as_secs_f64()))
+        // A measured time has a fraction, so a large whole number is in some finer unit.
+        .filter(|seconds: &f64| *seconds <= 3600.0 || seconds.fract() > 0.0)
+        .context("`duration` must be in seconds; remove Caddy's `duration_format`")?;
+    Ok((seconds * SECOND as f64).round() as u64)
 }
 
 fn traefik<'a>(entry: &Fields<'a>, wants_headers: bool) -> anyhow::Result<Access<'a>> {
