@@ -8,6 +8,7 @@ use redis::{AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, R
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Script;
 use super::url::{Address, Endpoint};
 use crate::Error;
 use crate::health::Stats;
@@ -17,6 +18,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Dialer {
     pub(super) endpoint: Endpoint,
+    /// The script that decides.
+    pub(super) script: &'static Script,
     /// How long upkeep waits for an answer.
     pub(crate) patience: Duration,
     pub(crate) stats: Stats,
@@ -28,9 +31,10 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn new(endpoint: Endpoint, timeout: Duration) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, timeout: Duration, script: &'static Script) -> Self {
         Self {
             endpoint,
+            script,
             patience: timeout.max(LEAST_PATIENCE),
             stats: Stats::default(),
             map_is_stale: Notify::new(),

@@ -136,6 +136,11 @@ impl Links {
             last_wait: Mutex::default(),
         };
         links.check(address, dialer).await?;
+        // A call that finds no script is sent again, and later ones could overtake it. If loading
+        // fails here, that call will say why.
+        let mut load = cmd("SCRIPT");
+        load.arg("LOAD").arg(dialer.script.source());
+        _ = dialer.within_reason(address, load.exec_async(&mut links.decisions.clone())).await;
         let memory =
             dialer.within_reason(address, async { Ok(links.info("memory").await) }).await?;
         let policy = memory.get::<String>("maxmemory_policy").filter(|it| it != "noeviction");

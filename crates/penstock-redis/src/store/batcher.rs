@@ -2,7 +2,8 @@
 //!
 //! There is no timer. A request is sent at once unless two calls are already out, and those that
 //! gather meanwhile go together. A script's keys must share a slot, so a Cluster has a lane for
-//! each slot; any other Redis has one lane. Within a lane, requests run in the order given.
+//! each slot; any other Redis has one lane. Within a lane, requests run in the order given, unless
+//! Redis turns a call back to be sent again.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;

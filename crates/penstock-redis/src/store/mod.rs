@@ -114,7 +114,8 @@ impl RedisStore {
     }
 
     pub(crate) async fn open(settings: RedisStoreBuilder) -> Result<Self, Error> {
-        let dialer = Dialer::new(Endpoint::parse(&settings.url)?, settings.timeout);
+        let dialer =
+            Dialer::new(Endpoint::parse(&settings.url)?, settings.timeout, &crate::script::SCRIPT);
         let thread = Thread::start()?;
         let redis = Redis {
             router: Arc::new(Router::new(dialer, settings.timeout)),
