@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::process::Command;
 use std::sync::Barrier;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use governor::clock::DefaultClock;
 use governor::{Quota, RateLimiter};
@@ -115,6 +115,11 @@ fn keyed(keys: usize, size: &str, goal: f64, sliding_goal: Option<f64>) {
         assert!(
             (0..keys).all(|index| limiter.check_n(&key(index), first.get().into()).is_allowed())
         );
+        if algorithm == SlidingWindow {
+            // A charge in a second slice gives each key a log, which is the slower case.
+            std::thread::sleep(Duration::from_secs(1));
+            assert!((0..keys).all(|index| limiter.check(&key(index)).is_allowed()));
+        }
         for threads in [1, 2].into_iter().filter(|&threads| wanted(&name(algorithm, threads))) {
             let (name, traffic) = (name(algorithm, threads), &traffic[..threads]);
             let batches = |keys: &[String]| {

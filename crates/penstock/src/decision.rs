@@ -42,6 +42,13 @@ impl Decision {
         Self { degraded: true, ..self }
     }
 
+    /// A copy of what a function that is not inlined returned. The original is in memory, and would
+    /// pull the usual path's decision there too, with the divisions behind fields that nobody reads.
+    #[inline(always)]
+    pub(crate) fn detached(self) -> Self {
+        *std::hint::black_box(&self)
+    }
+
     /// What became of the request.
     #[inline]
     pub fn outcome(&self) -> Outcome {

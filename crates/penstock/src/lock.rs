@@ -27,8 +27,9 @@ impl<T> Lock<T> {
         let mut round = 0_u32;
         loop {
             match round {
-                0..6 => (0..2 << round).for_each(|_| std::hint::spin_loop()),
-                6..64 => std::thread::yield_now(),
+                // Each look takes the cache line from the holder, so few looks let both go faster.
+                0..4 => (0..32 << round).for_each(|_| std::hint::spin_loop()),
+                4..64 => std::thread::yield_now(),
                 // A holder of lower priority runs only if we leave the processor altogether.
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }

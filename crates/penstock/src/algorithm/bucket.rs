@@ -192,7 +192,7 @@ impl Bucket {
         if self.is_plain(&state.level, ask) && state.ledger.is_none() && state.warmth.is_none() {
             self.pour(&mut state.level, now, ask, 0)
         } else {
-            self.decide_in_full(state, now, ask.detached())
+            self.decide_in_full(state, now, ask.detached()).detached()
         }
     }
 

@@ -56,14 +56,8 @@ impl Ask {
     /// A copy for a function that is not inlined. Passing the original would pin it in memory, where
     /// the usual path could no longer treat its fields as constants.
     #[inline(always)]
-    #[allow(clippy::needless_match, reason = "a plain copy is optimised away")]
     pub(crate) fn detached(self) -> Self {
-        let patience = match self.patience {
-            Patience::Queue => Patience::Queue,
-            Patience::QueueUpTo(micros) => Patience::QueueUpTo(micros),
-            Patience::Exactly(micros) => Patience::Exactly(micros),
-        };
-        Self { cost: self.cost, patience, effect: self.effect, reserve: self.reserve }
+        std::hint::black_box(self)
     }
 
     #[inline(always)]
@@ -175,7 +169,7 @@ impl Mechanism {
             (Self::Fixed(fixed), State::Window(window)) => fixed.decide(window, now.calendar, ask),
             (Self::Sliding(sliding), State::Log(log)) => sliding.decide(log, now.steady, ask),
             (Self::Concurrency(concurrency), State::Held(held)) => concurrency.decide(held, ask),
-            (_, state) => self.decide_first(state, now, ask.detached()),
+            (_, state) => self.decide_first(state, now, ask.detached()).detached(),
         }
     }
 

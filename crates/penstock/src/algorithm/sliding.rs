@@ -67,6 +67,12 @@ impl SlidingWindow {
         Decision::new(outcome, retry, self.count.saturating_sub(used), reset)
     }
 
+    /// Whether a charge at `now` needs no more memory than `log` has.
+    #[inline(always)]
+    pub(crate) fn fits(&self, log: &Log, now: u64) -> bool {
+        log.has_room() || self.in_one_slice(log.idle_at(), now + self.period) && log.idle_at() > now
+    }
+
     /// Decides on a log of one entry. `None`, with nothing changed, if it would need a second.
     #[inline(always)]
     pub(crate) fn decide_lone(
@@ -140,7 +146,7 @@ impl Log {
 
     /// Whether one more entry needs no more memory.
     #[inline(always)]
-    pub(crate) fn has_room(&self) -> bool {
+    fn has_room(&self) -> bool {
         self.0.len() < self.0.capacity()
     }
 

@@ -201,6 +201,7 @@ impl KeyedLimiter {
         if let Some(limits @ [limit]) = terms.plain(key) {
             return (report(limits, 0, shard.decide(account(key, limit), ask)), None);
         }
+        let ask = ask.detached();
         terms.serve(key, now, shard, &mut Wakers::default(), |desk| {
             let judged = desk.admit(ask);
             let report = report(desk.limits, judged.governing, judged.decision);
@@ -286,7 +287,7 @@ impl KeyedLimiter {
         let now = shard.advance_to(now);
         match terms.plain(key) {
             Some(limits) => decide_plain(shard, key, limits, ask),
-            None => terms.check(key, now, shard, ask.detached()),
+            None => terms.check(key, now, shard, ask.detached()).detached(),
         }
     }
 
@@ -330,7 +331,7 @@ impl KeyedLimiter {
 fn decide_plain(shard: &mut Shard, key: Digest, limits: &[Limit], ask: Ask) -> Decision {
     match limits {
         [limit] => shard.decide(account(key, limit), ask),
-        limits => decide_several(shard, key, limits, ask.detached()),
+        limits => decide_several(shard, key, limits, ask.detached()).detached(),
     }
 }
 

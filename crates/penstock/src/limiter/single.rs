@@ -147,7 +147,7 @@ impl Limiter {
         let now = states.now.advance_to(reading);
         match terms.plain(Digest::default()) {
             Some(limits) => decide_plain(limits, &mut states.kept, now, ask),
-            None => terms.check(Digest::default(), now, states, ask.detached()),
+            None => terms.check(Digest::default(), now, states, ask.detached()).detached(),
         }
     }
 
@@ -171,7 +171,7 @@ impl Limiter {
 fn decide_plain(limits: &[Limit], kept: &mut [Kept], now: Now, ask: Ask) -> Decision {
     match (limits, kept) {
         ([limit], [kept, ..]) => limit.mechanism.decide(&mut kept.state, now, ask),
-        (limits, kept) => decide_several(limits, kept, now, ask.detached()),
+        (limits, kept) => decide_several(limits, kept, now, ask.detached()).detached(),
     }
 }
 

@@ -47,6 +47,12 @@ impl KeyHasher {
         }
     }
 
+    /// Out of line, so that a key's own `hash` stays small enough to be inlined.
+    #[inline(never)]
+    fn piece(&self, bytes: &[u8]) -> u128 {
+        xxh3_128_with_secret_input(bytes, &self.secret)
+    }
+
     #[inline(always)]
     pub(crate) fn digest<K: Hash + ?Sized>(&self, key: &K) -> Digest {
         let mut chain = Chain { hasher: self, state: 0, after_piece: false };
@@ -68,7 +74,7 @@ impl Hasher for Chain<'_> {
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
         let earlier = self.state.rotate_left(64).wrapping_mul(self.hasher.multiplier);
-        self.state = earlier ^ xxh3_128_with_secret_input(bytes, &self.hasher.secret);
+        self.state = earlier ^ self.hasher.piece(bytes);
         self.after_piece = true;
     }
 

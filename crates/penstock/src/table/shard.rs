@@ -61,14 +61,14 @@ impl Shard {
 
     #[inline(always)]
     pub(crate) fn decide(&mut self, account: Account<'_>, ask: Ask) -> Decision {
-        let Account { key, scope, limit } = account;
+        let Account { key, limit, .. } = account;
         if let Some(index) = self.slots.find(key.of(limit))
             && let Some(decision) =
                 self.slots[index].decide_in_place(&limit.mechanism, self.now, ask)
         {
             return decision;
         }
-        self.reserve(Account { key, scope, limit }, ask.detached()).0
+        self.reserve(std::hint::black_box(account), ask.detached()).0.detached()
     }
 
     /// Decides, and gives the receipt that a correction will need.

@@ -199,7 +199,7 @@ impl Slot {
                 sliding.decide_lone((idle_at, permits), now.steady, ask)
             }
             (Mechanism::Sliding(sliding), Self::Log { full, idle_at, log, .. })
-                if log.has_room() =>
+                if sliding.fits(log, now.steady) =>
             {
                 let decision = sliding.decide(log, now.steady, ask);
                 (*full, *idle_at) = (Rough::new(sliding.count()), log.idle_at());
