@@ -28,8 +28,8 @@ impl<T> Lock<T> {
         loop {
             match round {
                 // Each look takes the cache line from the holder, so few looks let both go faster.
-                0..4 => (0..32 << round).for_each(|_| std::hint::spin_loop()),
-                4..64 => std::thread::yield_now(),
+                0..3 => (0..128 << round).for_each(|_| std::hint::spin_loop()),
+                3..64 => std::thread::yield_now(),
                 // A holder of lower priority runs only if we leave the processor altogether.
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }
