@@ -27,3 +27,6 @@ mod redis {}
 
 #[doc = include_str!("../../../docs/sales.md")]
 mod sales {}
+
+#[doc = include_str!("../../../README.zh-CN.md")]
+mod chinese_readme {}
