@@ -68,7 +68,7 @@ fn it_asks_for_the_token_and_fits_a_phone_in_either_language_and_theme() {
     browser.submit("#sign-in input", "芝麻");
     browser.wait_for("#sign-in", "That is not the token");
     browser.submit("#sign-in input", "sesame");
-    browser.wait_for("#top-keys", "www…www");
+    browser.wait_for("#top-keys", "www… <b>per-user");
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
 
     let background = || browser.evaluate("getComputedStyle(document.documentElement).background");
