@@ -1,4 +1,7 @@
 //! What nodes share of an alert through Redis: its count, and whether it has been announced.
+//!
+//! While Redis is away, only the first node in rank opens a notice, and none closes one. Once it is
+//! back, each node hands in what it counted and what it knows of a notice before any claims one.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -6,8 +9,12 @@ use std::sync::LazyLock;
 use penstock_policy::Alert;
 use penstock_redis::{Error, RedisStore, Script};
 
+use super::window::Window;
+
 /// How many seconds an alert's key outlives its period once no node looks at it.
 const GRACE: u64 = 600;
+/// How many looks, a second apart, it takes all nodes to find Redis again and bring it up to date.
+const LOOKS_TO_CATCH_UP: u8 = 4;
 
 static COUNT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("count.lua")));
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -16,16 +23,32 @@ pub(super) struct Fleet {
     store: RedisStore,
     key: String,
     lifetime: u64,
-    /// How this node came to send the notice that is open, if it did.
-    sent: Option<Mandate>,
+    /// The key's epoch at the last answer; empty before the first.
+    epoch: String,
+    /// What this node has counted and Redis lacks.
+    unreported: Window,
+    open: Open,
+    is_away: bool,
+    looks_to_wait: u8,
 }
 
+/// What this node knows of a notice that no recovery has followed.
 #[derive(Clone, Copy, PartialEq)]
-enum Mandate {
-    /// It was the first to record the change in Redis.
-    Claimed,
-    /// Redis was away, and it was the first in rank.
-    Assumed,
+enum Open {
+    None,
+    /// Redis has it, or had it.
+    Recorded,
+    /// This node sent it while Redis was away.
+    Unrecorded,
+}
+
+/// Who sends a notice.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sender {
+    ThisNode,
+    Another,
+    /// Ask again later.
+    Undecided,
 }
 
 impl Fleet {
@@ -33,41 +56,109 @@ impl Fleet {
         // An alert that is turned to something else must not inherit the count.
         let (when, rule) = (alert.trigger.as_str(), alert.trigger.rule().unwrap_or_default());
         let subject = format!(":{period_seconds}:{when}:{rule}");
-        let key = store.redis().key("alert", &alert.name, &subject);
-        Self { store: store.clone(), key, lifetime: period_seconds + GRACE, sent: None }
+        Self {
+            store: store.clone(),
+            key: store.redis().key("alert", &alert.name, &subject),
+            lifetime: period_seconds + GRACE,
+            epoch: String::new(),
+            unreported: Window::default(),
+            open: Open::None,
+            is_away: false,
+            looks_to_wait: 0,
+        }
     }
 
-    /// Adds to the newest of `slices`. Returns the fleet's count, and whether a notice is open.
+    /// Adds to the newest of `slices`, as has been done in `own`. Returns the fleet's count, and
+    /// whether a notice is open.
     pub(super) async fn add(
-        &self,
+        &mut self,
         slices: &RangeInclusive<u64>,
         amount: u64,
-    ) -> Result<(u64, bool), Error> {
-        let arguments = (slices.start(), slices.end(), amount, self.lifetime);
-        self.store.redis().eval(&COUNT, &[&self.key], arguments).await
+        own: &Window,
+    ) -> Option<(u64, bool)> {
+        self.unreported.add(slices, amount);
+        let counts: Vec<_> = self.unreported.counts().collect();
+        let arguments = (slices.start(), self.lifetime, self.open.as_str(), &self.epoch, counts);
+        let answer = self.store.redis().eval(&COUNT, &[&self.key], arguments).await;
+        if !matches!(answer, Err(Error::Unavailable(_))) {
+            self.unreported = Window::default();
+        }
+        let (count, is_open, epoch): (u64, bool, String) = self.heard(answer)?;
+        self.looks_to_wait = self.looks_to_wait.saturating_sub(1);
+        if !self.epoch.is_empty() && self.epoch != epoch {
+            (self.unreported, self.looks_to_wait) = (own.clone(), LOOKS_TO_CATCH_UP);
+        }
+        (self.epoch, self.open) = (epoch, if is_open { Open::Recorded } else { Open::None });
+        Some((count, is_open))
     }
 
-    /// Whether this node is the one to announce the new `state`.
-    pub(super) async fn claim(&mut self, state: &str, is_firing: bool) -> bool {
-        let arguments = (state, self.sent.is_some(), self.lifetime);
-        let mandate = match self.store.redis().eval(&CLAIM, &[&self.key], arguments).await {
-            Ok(is_first) => Some(Mandate::Claimed).filter(|_| is_first),
-            Err(_) => self.is_first_in_rank().then_some(Mandate::Assumed),
-        };
-        // Redis never heard of a notice that was sent without it.
-        let owes_recovery = self.sent == Some(Mandate::Assumed);
-        self.sent = mandate.filter(|_| is_firing);
-        mandate.is_some() || owes_recovery
+    /// Whether Redis has what all the nodes know.
+    pub(super) fn is_up_to_date(&self) -> bool {
+        self.looks_to_wait == 0
     }
 
-    /// [`Self::claim`] for an alert that is about Redis itself, and so cannot ask it.
-    pub(super) fn assume(&mut self, is_firing: bool) -> bool {
-        let has_sent = self.sent.take().is_some();
-        self.sent = (is_firing && self.is_first_in_rank()).then_some(Mandate::Assumed);
-        has_sent || self.sent.is_some()
+    /// Who is to say that the alert is firing.
+    pub(super) async fn claim_firing(&mut self) -> Sender {
+        if (self.is_up_to_date() || self.open == Open::Recorded)
+            && let Some(sender) = self.claim("firing", Open::Recorded).await
+        {
+            return sender;
+        }
+        let steps_in = self.is_away && self.open == Open::None && self.is_first_in_rank();
+        if steps_in { self.assume(true) } else { Sender::Undecided }
+    }
+
+    /// Who is to say that it has recovered. With `is_last_chance`, it is never left undecided.
+    pub(super) async fn claim_recovery(&mut self, is_last_chance: bool) -> Sender {
+        if is_last_chance && self.open == Open::None {
+            return Sender::Another;
+        }
+        let is_own = self.open == Open::Unrecorded;
+        match self.claim("recovered", Open::None).await {
+            _ if is_own => Sender::ThisNode,
+            Some(sender) => sender,
+            None if !is_last_chance => Sender::Undecided,
+            None if self.is_first_in_rank() => Sender::ThisNode,
+            None => Sender::Another,
+        }
+    }
+
+    /// Who sends a notice when Redis cannot be asked.
+    pub(super) fn assume(&mut self, is_firing: bool) -> Sender {
+        let has_sent = self.open == Open::Unrecorded;
+        let opens = is_firing && self.is_first_in_rank();
+        self.open = if opens { Open::Unrecorded } else { Open::None };
+        if has_sent || opens { Sender::ThisNode } else { Sender::Another }
+    }
+
+    async fn claim(&mut self, state: &str, then: Open) -> Option<Sender> {
+        let arguments = (state, self.store.member().id, self.lifetime);
+        let answer = self.store.redis().eval(&CLAIM, &[&self.key], arguments).await;
+        let is_first = self.heard(answer)?;
+        self.open = then;
+        Some(if is_first { Sender::ThisNode } else { Sender::Another })
+    }
+
+    /// Notes whether Redis answered.
+    fn heard<T>(&mut self, answer: Result<T, Error>) -> Option<T> {
+        self.is_away = answer.is_err();
+        if self.is_away {
+            self.looks_to_wait = LOOKS_TO_CATCH_UP;
+        }
+        answer.ok()
     }
 
     fn is_first_in_rank(&self) -> bool {
         self.store.member().rank == 0
+    }
+}
+
+impl Open {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Recorded => "recorded",
+            Self::Unrecorded => "unrecorded",
+        }
     }
 }

@@ -3,7 +3,7 @@
 use penstock_policy::{Alert, Notice, Trigger};
 
 use super::AlertStatus;
-use super::fleet::Fleet;
+use super::fleet::{Fleet, Sender};
 use super::webhook::Outbox;
 use super::window::{Window, slices};
 use crate::live::timestamp;
@@ -24,6 +24,8 @@ pub(super) struct Watch {
     changed_at: Option<u64>,
     /// Since which second things have been otherwise than `is_firing` says.
     differs_since: Option<u64>,
+    /// A notice whose sender is yet to be decided.
+    unclaimed: Option<Notice>,
     outbox: Outbox,
 }
 
@@ -41,6 +43,7 @@ impl Watch {
             is_firing: false,
             changed_at: None,
             differs_since: None,
+            unclaimed: None,
             outbox: Outbox::start(),
             alert,
         }
@@ -76,16 +79,21 @@ impl Watch {
                 if self.is_firing { anywhere } else { problem.is_some() }
             }
         };
-        if self.has_turned(holds, second) {
-            self.announce(self.notice(&self.facts(problem), app)).await;
+        // One node's count can show that something has begun, but not that it is over.
+        let may_recover =
+            self.unclaimed.is_none() && self.fleet.as_ref().is_none_or(Fleet::is_up_to_date);
+        if self.has_turned(holds || (self.is_firing && !may_recover), second) {
+            self.announce(self.notice(&self.facts(problem), app));
         }
+        self.send(false).await;
     }
 
     /// Closes an open notice, since nothing will judge this alert again.
     pub(super) async fn end(mut self, app: &App) {
         if std::mem::take(&mut self.is_firing) {
-            self.announce(self.notice("a reload has removed or replaced it", app)).await;
+            self.announce(self.notice("a reload has removed or replaced it", app));
         }
+        self.send(true).await;
     }
 
     pub(super) fn status(&self) -> AlertStatus {
@@ -106,9 +114,11 @@ impl Watch {
     async fn add(&mut self, second: u64, amount: u64) -> u64 {
         let slices = slices(second, period(&self.alert));
         let own = self.own.add(&slices, amount);
-        let Some(fleet) = &self.fleet else { return own };
-        let Ok((count, is_announced)) = fleet.add(&slices, amount).await else { return own };
-        if is_announced && !self.is_firing {
+        let Some(fleet) = &mut self.fleet else { return own };
+        let Some((count, is_open)) = fleet.add(&slices, amount, &self.own).await else {
+            return own;
+        };
+        if is_open && !self.is_firing && self.unclaimed.is_none() {
             (self.is_firing, self.changed_at, self.differs_since) = (true, Some(second), None);
         }
         count.max(own)
@@ -127,19 +137,28 @@ impl Watch {
         has_turned
     }
 
-    async fn announce(&mut self, notice: Notice) {
+    fn announce(&mut self, notice: Notice) {
         let Notice { alert, state, message, .. } = &notice;
         match self.is_firing {
             true => tracing::warn!(alert, state, "{message}"),
             false => tracing::info!(alert, state, "{message}"),
         }
-        let is_sender = match &mut self.fleet {
-            None => true,
+        self.unclaimed = Some(notice);
+    }
+
+    /// Posts the latest notice, if that falls to this node.
+    async fn send(&mut self, is_last_chance: bool) {
+        let Some(notice) = self.unclaimed.take() else { return };
+        let sender = match &mut self.fleet {
+            None => Sender::ThisNode,
             Some(fleet) if self.alert.trigger == Trigger::StoreDown => fleet.assume(self.is_firing),
-            Some(fleet) => fleet.claim(state, self.is_firing).await,
+            Some(fleet) if self.is_firing => fleet.claim_firing().await,
+            Some(fleet) => fleet.claim_recovery(is_last_chance).await,
         };
-        if let Some(webhook) = self.alert.webhook.as_ref().filter(|_| is_sender) {
-            self.outbox.post(webhook.clone(), notice);
+        match (sender, &self.alert.webhook) {
+            (Sender::ThisNode, Some(webhook)) => self.outbox.post(webhook.clone(), notice),
+            (Sender::Undecided, _) => self.unclaimed = Some(notice),
+            _ => {}
         }
     }
 

@@ -13,7 +13,7 @@ pub(super) fn slices(second: u64, period_seconds: u64) -> RangeInclusive<u64> {
 }
 
 /// Each slice's number and count, oldest first. `count.lua` keeps the same for all nodes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Window(VecDeque<(u64, u64)>);
 
 impl Window {
@@ -25,5 +25,10 @@ impl Window {
             _ => self.0.push_back((*slices.end(), amount)),
         }
         self.0.iter().map(|(_, count)| count).sum()
+    }
+
+    /// The slices in which something was counted.
+    pub(super) fn counts(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().copied().filter(|&(_, count)| count > 0)
     }
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::{metric, overview, pass, pass_until, send, wait_for_metric};
 use crate::admin::rig::{Node, store_line};
-use crate::support::Setup;
 use crate::support::certificates::Authority;
+use crate::support::{InProcess, Setup};
 
 const CLOSED: &str = "rules: [{ name: closed, limit: 0/s }]";
 const STORM: &str = "name: storm, when: refusals, rule: closed, over: 1000/min";
@@ -95,6 +95,80 @@ fn on_redis_the_count_is_the_fleets_and_one_node_sends() {
     pass(&clock, 60);
     all_show(&nodes, 0.0);
     wait_for_states(&hook, &["firing", "recovered"]);
+}
+
+/// Three nodes on one clock that watch for the storm.
+struct Outage {
+    nodes: [(InProcess, Setup); 3],
+    redis: RedisServer,
+    hook: Origin,
+    clock: ManualClock,
+}
+
+impl Outage {
+    fn before() -> Self {
+        let (redis, hook, clock) = (RedisServer::start(), Origin::ok(), ManualClock::new());
+        let alert = alerting(&format!("{STORM}, recover_after: 2s"), &hook);
+        let setups = [(); 3].map(|()| Setup::new(&(store_line(&redis.url()) + &alert)));
+        let nodes = setups.map(|setup| (setup.serve(clock.clock()), setup));
+        let outage = Self { nodes, redis, hook, clock };
+        outage.all_show("nodes", 3.0);
+        outage
+    }
+
+    fn all_show(&self, series: &str, value: f64) {
+        let shows = |(_, node): &(_, Setup)| metric(node, series) == Some(value);
+        pass_until(&self.clock, series, || self.nodes.iter().all(shows));
+    }
+
+    /// Longer than `recover_after`, and than the nodes take to catch up.
+    fn go_on(&self) {
+        let mut seconds = 0..6;
+        pass_until(&self.clock, "time passes", || seconds.next().is_none());
+    }
+
+    fn begin(&mut self) {
+        self.redis.kill();
+        self.all_show("store_up", 0.0);
+    }
+
+    fn end_with_one_notice_and_one_recovery(&mut self) {
+        self.go_on();
+        self.redis.restart();
+        self.all_show("store_up", 1.0);
+        self.all_show(FIRING, 1.0);
+        self.go_on();
+        wait_for_states(&self.hook, &["firing"]);
+        pass(&self.clock, 60);
+        self.all_show(FIRING, 0.0);
+        wait_for_states(&self.hook, &["firing", "recovered"]);
+    }
+}
+
+#[test]
+fn a_storm_that_began_before_an_outage_is_announced_once() {
+    let mut outage = Outage::before();
+    outage.nodes.iter().for_each(|(_, node)| _ = send(node, json!({}), 334));
+    outage.all_show(FIRING, 1.0);
+    outage.begin();
+    outage.end_with_one_notice_and_one_recovery();
+}
+
+/// Whichever node is first in rank, and whether or not any node sees enough by itself.
+#[test]
+fn a_storm_that_begins_in_an_outage_is_announced_once() {
+    std::thread::scope(|scope| {
+        for thirds in [[3, 0, 0], [3, 3, 3], [1, 1, 1]] {
+            scope.spawn(move || {
+                let mut outage = Outage::before();
+                outage.begin();
+                for ((_, node), thirds) in outage.nodes.iter().zip(thirds) {
+                    (0..thirds).for_each(|_| _ = send(node, json!({}), 334));
+                }
+                outage.end_with_one_notice_and_one_recovery();
+            });
+        }
+    });
 }
 
 #[test]
