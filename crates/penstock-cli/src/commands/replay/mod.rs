@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use decisions::Decisions;
+use formats::DurationUnit;
 use input::{Reading, Traffic, Wanted};
 use penstock::Algorithm;
 use penstock_policy::{Config, read_text};
@@ -58,6 +59,10 @@ pub(super) struct Args {
     /// How many lines to hold back, so as to put them in order of time
     #[arg(long, value_name = "LINES", default_value_t = 100_000)]
     reorder: usize,
+
+    /// Caddy's `duration_format`, for a log whose durations are whole numbers
+    #[arg(long, value_name = "UNIT")]
+    caddy_duration: Option<DurationUnit>,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -73,7 +78,7 @@ fn replay(args: &Args) -> anyhow::Result<()> {
         rivals.push(Trial::under(algorithm, Config::parse(&rules, &name)?));
     }
     let shows_progress = !(args.decisions && io::stdout().is_terminal());
-    let traffic = Traffic::open(&args.logs, &config, args.reorder, shows_progress)?;
+    let traffic = Traffic::open(args, &config, shows_progress)?;
     let wanted = Wanted::by(&config.policy);
     let mut trial = Trial::as_written(config);
 

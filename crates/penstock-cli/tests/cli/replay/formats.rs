@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{PER_IP, column, line, line_of, report, run};
+use super::{PER_IP, column, json_of, line, line_of, report, run};
 
 const CADDY: &str = r#"{"level":"info","ts":1798876800.75,"logger":"http.log.access.log0","msg":"handled request","request":{"remote_ip":"10.0.0.1","remote_port":"4711","client_ip":"192.0.2.1","proto":"HTTP/2.0","method":"POST","host":"Shop.example:443","uri":"/%62?q=x%20y\u0026z=1","headers":{"User-Agent":["say \"hi\""],"X-Team":["REDACTED"],"Cookie":["a=1"]}},"duration":0.5,"size":5,"status":401,"resp_headers":{"Server":["Caddy"]}}"#;
 const TRAEFIK: &str = r#"{"ClientAddr":"10.0.0.1:4711","ClientHost":"203.0.113.9, 192.0.2.1","DownstreamStatus":401,"Duration":500000000,"RequestHost":"shop.example","RequestMethod":"POST","RequestPath":"/b?q=x+y","StartUTC":"2027-01-02T08:00:00.250000123Z","level":"info","msg":"","request_User-Agent":"say \"hi\"","request_X-Team":"REDACTED","time":"2027-01-02T08:00:01Z"}"#;
@@ -25,14 +25,65 @@ fn every_format_gives_the_same_request() {
     }
 }
 
+fn caddy_taking(duration: &str) -> String {
+    CADDY.replace(r#""duration":0.5"#, &format!(r#""duration":{duration}"#)) + "\n"
+}
+
 #[test]
-fn a_caddy_duration_in_another_form_never_moves_a_request() {
-    let taking = |time| CADDY.replace(r#""duration":0.5"#, &format!(r#""duration":{time}"#));
-    for (duration, at) in [(r#""500ms""#, "08:00:00.25"), (r#""1m0.5s""#, "07:59:00.25")] {
-        assert_eq!(seen("", "ip", &taking(duration))["at"], format!("2027-01-02T{at}Z"));
+fn a_caddy_duration_is_read_in_each_of_its_formats() {
+    for (duration, options, at) in [
+        ("0", &[][..], "08:00:00.75"),
+        ("2.5e-5", &[], "08:00:00.749975"),
+        (r#""250µs""#, &[], "08:00:00.74975"),
+        (r#""500ms""#, &[], "08:00:00.25"),
+        (r#""1h1m0.5s""#, &[], "06:59:00.25"),
+        ("500", &["--caddy-duration=ms"], "08:00:00.25"),
+        ("0.5", &["--caddy-duration=ms"], "08:00:00.25"),
+        ("500000000", &["--caddy-duration=nano"], "08:00:00.25"),
+        ("2", &["--caddy-duration=s"], "07:59:58.75"),
+    ] {
+        let options = [options, &["--json"]].concat();
+        let report = json_of(&run(PER_IP, &[caddy_taking(duration).as_bytes()], &options));
+        assert_eq!(report["from"], format!("2027-01-02T{at}Z"), "{duration}");
     }
-    let outcome = run(PER_IP, &[taking("500000000").as_bytes()], &[]);
-    assert!(!outcome.succeeded && outcome.err.contains("`duration_format`"), "{}", outcome.err);
+}
+
+#[test]
+fn the_unit_of_a_whole_caddy_duration_is_never_guessed() {
+    for durations in [&["500"][..], &["0", "0", "12", "0"], &["500000000"]] {
+        let log: String = durations.iter().copied().map(caddy_taking).collect();
+        let outcome = run(PER_IP, &[log.as_bytes()], &[]);
+        assert!(!outcome.succeeded && outcome.err.contains("--caddy-duration"), "{}", outcome.err);
+    }
+    let report = report(PER_IP, caddy_taking("0.5").repeat(100) + &caddy_taking("1"));
+    assert_eq!((&report["requests"], &report["lines"]["unreadable"]), (&json!(100), &json!(1)));
+}
+
+#[test]
+fn lines_that_lost_their_newline_are_read_one_by_one() {
+    let check = r#"{"time": 1798876800, "attributes": {"ip": "192.0.2.7"}}"#;
+    let app = line_of("2001:db8::1", 0, "GET /", r#"200 5 "-" "App [FBAN/1]""#);
+    let lines = [NGINX, APACHE, app.trim(), CADDY, TRAEFIK, check];
+    let rules = "rules: [{ name: r, key: [ip, host, header.user-agent], limit: 1/min }]";
+    for first in lines {
+        let log = lines.map(|second| [first, second]);
+        let apart = report(rules, log.as_flattened().join("\n"));
+        assert_eq!(apart["lines"]["requests"], 12);
+        assert_eq!(report(rules, log.map(|pair| pair.concat()).join(" \n")), apart, "{first}");
+    }
+    assert_eq!(report(PER_IP, NGINX.repeat(3))["requests"], 3);
+}
+
+#[test]
+fn lines_that_run_together_are_unreadable_if_the_seam_is_unclear() {
+    let (common, next) = (line(0), line_of("2.0.0.1", 1, "GET /", "200 5"));
+    let timed = format!("{NGINX} 0.003");
+    for first in [common.trim(), &common[..25], &NGINX[..NGINX.len() - 5], &timed] {
+        let report = report(PER_IP, format!("{NGINX}{NGINX}\n{first}{next}"));
+        let fault = &report["firstUnreadable"][0];
+        assert_eq!((&report["requests"], &fault["line"]), (&json!(2), &json!(2)), "{first}");
+        assert!(fault["reason"].as_str().unwrap().contains("lost the newline"), "{fault}");
+    }
 }
 
 #[test]
@@ -124,7 +175,7 @@ fn damaged_lines_are_counted_and_never_fatal() {
         NGINX,
         APACHE,
     ];
-    let (mut log, mut count) = (line(0).into_bytes(), 1);
+    let (mut log, mut count) = (line(0).into_bytes(), 1u64);
     penstock_harness::fuzz::damage(&samples, 6000, |line| {
         // A blank line is not counted, and a line break would make two.
         if line.iter().any(u8::is_ascii_alphanumeric) {
@@ -135,5 +186,7 @@ fn damaged_lines_are_counted_and_never_fatal() {
     let rules = "rules: [{ name: r, key: [host, path, query.q, header.user-agent], limit: 1/s }]";
     let lines = &report(rules, log)["lines"];
     let kinds = ["requests", "notRequests", "unreadable"].map(|kind| lines[kind].as_u64().unwrap());
-    assert_eq!(kinds.iter().sum::<u64>(), count);
+    assert_eq!(lines["total"], kinds.iter().sum::<u64>());
+    // Damage can also make two lines of one.
+    assert!((count..count * 11 / 10).contains(&kinds.iter().sum()), "{lines}");
 }

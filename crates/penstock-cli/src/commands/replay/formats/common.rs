@@ -7,16 +7,18 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use memchr::{memchr, memchr_iter, memchr2, memrchr};
 use penstock_tower::wire::parse_node;
 
-use super::Line;
 use super::access::{Access, Text, split_at};
+use super::{Joined, Line};
 use crate::commands::replay::moment::Moment;
 
 const HEADERS: [&str; 3] = ["referer", "user-agent", "x-forwarded-for"];
+const RUN_TOGETHER: &str =
+    "it is two lines that lost the newline between them, and it is unclear where the first ends";
 
 #[derive(Default)]
 pub(super) struct Parser {
@@ -35,9 +37,13 @@ impl Parser {
             bail!("it is not JSON, nor a log line like CLIENT - - [TIME] \"REQUEST\" STATUS");
         };
         let mut access = Access { time: self.time(time)?, ..Access::default() };
+        ensure!(!is_cut_short(who), RUN_TOGETHER);
         read_client(who, &mut access).context("it does not begin with the client's address")?;
         let Some((request, rest)) = quoted(rest) else { bail!("the request has no closing quote") };
         let Some((status, rest)) = status(rest) else { bail!("no status follows the request") };
+        if memchr2(b']', b'{', rest).is_some() {
+            self.check_is_one_line(rest)?;
+        }
         let Some((method, target)) = method_and_target(request.text) else {
             return Ok(Line::NoRequest("the client sent no HTTP request"));
         };
@@ -48,6 +54,30 @@ impl Parser {
             read_headers(rest, &mut access);
         }
         Ok(Line::Access(access))
+    }
+
+    /// Looks for another line in the `rest` of one, which is what follows its status.
+    #[cold]
+    fn check_is_one_line(&mut self, rest: &[u8]) -> anyhow::Result<()> {
+        let mut unseen = rest;
+        let start = loop {
+            let Some((before, time, after)) = around_time(unseen) else {
+                let Some(start) = json_at_end(rest) else { return Ok(()) };
+                bail!(Joined { second: rest.len() - start });
+            };
+            if quoted(after).is_some_and(|(_, rest)| status(rest).is_some())
+                && self.time(time).is_ok()
+            {
+                let before = &rest[..rest.len() - unseen.len() + before.len()];
+                break memrchr(b'"', before).map_or(0, |quote| quote + 1);
+            }
+            unseen = after;
+        };
+        // Only a closing quote marks the end of the first: `200 5` and `1.2.3.4` run together.
+        let (first, second) = rest.split_at(start);
+        let is_closed = start > 0 && memchr_iter(b'"', first).count().is_multiple_of(2);
+        ensure!(is_closed && !second.starts_with(b" "), RUN_TOGETHER);
+        bail!(Joined { second: second.len() })
     }
 
     #[inline]
@@ -80,6 +110,21 @@ fn around_time(line: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let (quote, head) = memchr_iter(b'"', line).find_map(|at| Some((at, before_quote(at)?)))?;
     let bracket = memrchr(b'[', head)?;
     Some((&head[..bracket], &head[bracket + 1..], &line[quote + 1..]))
+}
+
+/// Whether a line was cut off before its request, and the next goes on from there.
+#[inline]
+fn is_cut_short(who: &[u8]) -> bool {
+    let Some(earlier) = who.strip_suffix(b" - - ") else { return false };
+    // The first line's own `- -`, and then the second's address.
+    earlier.len() > "255.255.255.255".len() && earlier.windows(4).any(|part| part == b" - -")
+}
+
+/// Where a JSON line begins that follows a closing quote or a number, and runs to the end.
+fn json_at_end(text: &[u8]) -> Option<usize> {
+    let start = memchr_iter(b'{', text).find(|&at| text[at + 1..].starts_with(b"\""))?;
+    let is_joined = matches!(text[..start].last(), Some(b'"' | b'0'..=b'9'));
+    (is_joined && text.ends_with(b"}")).then_some(start)
 }
 
 #[inline]

@@ -11,23 +11,41 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::access::{Access, Text};
-use super::{Line, parse_status};
+use super::{Line, Options, parse_status};
 use crate::commands::replay::moment::{Moment, SECOND};
 
 /// What both write in place of a header that they keep to themselves.
 const REDACTED: &[u8] = b"REDACTED";
 
+/// What a whole number means in Caddy's `duration`.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum DurationUnit {
+    #[value(name = "s", aliases = ["second", "seconds"])]
+    Seconds,
+    #[value(name = "ms", aliases = ["milli", "millis"])]
+    Milliseconds,
+    #[value(name = "ns", aliases = ["nano", "nanos"])]
+    Nanoseconds,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "`duration` is a whole number, whose unit depends on Caddy's `duration_format`; \
+     name it with `--caddy-duration ms`, `ns` or `s`"
+)]
+pub(crate) struct UnknownUnit;
+
 /// `None` if the line is from neither.
-pub(super) fn parse(line: &[u8], wants_headers: bool) -> Option<anyhow::Result<Line<'_>>> {
+pub(super) fn parse(line: &[u8], options: Options) -> Option<anyhow::Result<Line<'_>>> {
     let fields: Fields<'_> = serde_json::from_slice(line).ok()?;
     let is_access = |logger: Cow<'_, str>| logger.starts_with("http.log.access");
     let access = if fields.raw("RequestPath").is_some() {
-        traefik(&fields, wants_headers)
+        traefik(&fields, options.wants_headers)
     } else if fields.raw("ts").is_some()
         && fields.text("logger").is_none_or(is_access)
         && let Some(request) = fields.read("request")
     {
-        caddy(&fields, &request, wants_headers)
+        caddy(&fields, &request, options)
     } else {
         let is_message = fields.raw("level").and(fields.raw("msg").or(fields.raw("message")));
         let is_message = is_message.is_some() && fields.raw("attributes").is_none();
@@ -39,11 +57,11 @@ pub(super) fn parse(line: &[u8], wants_headers: bool) -> Option<anyhow::Result<L
 fn caddy<'a>(
     entry: &Fields<'a>,
     request: &Fields<'a>,
-    wants_headers: bool,
+    options: Options,
 ) -> anyhow::Result<Access<'a>> {
     // Caddy notes when the response ended, and a limiter sees the request arrive.
     let ended = Moment::parse("ts", &entry.required("ts")?)?;
-    let took = entry.text("duration").map_or(Ok(0), |text| caddy_duration(&text))?;
+    let took = entry.text("duration").map_or(Ok(0), |text| caddy_duration(&text, options))?;
     let mut access = Access {
         time: Moment(ended.0.saturating_sub(took)),
         status: status(entry, "status"),
@@ -53,7 +71,7 @@ fn caddy<'a>(
         host: request.text("host").map(bytes),
         ..Access::default()
     };
-    let headers = wants_headers.then(|| request.read::<Fields<'a>>("headers")).flatten();
+    let headers = options.wants_headers.then(|| request.read::<Fields<'a>>("headers")).flatten();
     for (name, values) in headers.into_iter().flat_map(|headers| headers.0) {
         for Str(value) in Vec::deserialize(values).unwrap_or_default() {
             add_header(&mut access, bytes(name.clone()), value);
@@ -62,13 +80,21 @@ fn caddy<'a>(
     Ok(access)
 }
 
-/// In microseconds, from seconds or from text such as `1m2.5s`.
-fn caddy_duration(text: &str) -> anyhow::Result<u64> {
-    let seconds = (text.parse().ok())
-        .or_else(|| Some(text.parse::<SignedDuration>().ok()?.as_secs_f64()))
-        // A measured time has a fraction, so a large whole number is in some finer unit.
-        .filter(|seconds: &f64| *seconds <= 3600.0 || seconds.fract() > 0.0)
-        .context("`duration` must be in seconds; remove Caddy's `duration_format`")?;
+/// In microseconds. Caddy writes seconds with a fraction, whole milliseconds or nanoseconds, or
+/// text such as `1m2.5s`.
+fn caddy_duration(text: &str, options: Options) -> anyhow::Result<u64> {
+    let seconds = match text.parse::<f64>() {
+        Ok(seconds) if seconds == 0.0 || seconds.fract() > 0.0 => seconds,
+        Ok(whole) => match options.caddy_duration.ok_or(UnknownUnit)? {
+            DurationUnit::Seconds => whole,
+            DurationUnit::Milliseconds => whole / 1e3,
+            DurationUnit::Nanoseconds => whole / 1e9,
+        },
+        Err(_) => {
+            let duration = text.parse::<SignedDuration>().ok();
+            duration.context("`duration` must be a number, or text such as 1m2.5s")?.as_secs_f64()
+        }
+    };
     Ok((seconds * SECOND as f64).round() as u64)
 }
 

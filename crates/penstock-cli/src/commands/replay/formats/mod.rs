@@ -9,7 +9,9 @@ use std::sync::LazyLock;
 
 pub(super) use access::Access;
 pub(super) use json_lines::Check;
+pub(super) use json_logs::{DurationUnit, UnknownUnit};
 use memchr::memmem::Finder;
+use serde::de::IgnoredAny;
 
 pub(super) enum Line<'a> {
     Access(Access<'a>),
@@ -18,35 +20,58 @@ pub(super) enum Line<'a> {
     NoRequest(&'static str),
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    /// Headers are read only on demand.
+    pub(super) wants_headers: bool,
+    pub(super) caddy_duration: Option<DurationUnit>,
+}
+
+/// Two lines with no newline between them, to be read one by one.
+#[derive(Debug, thiserror::Error)]
+#[error("it is two lines with no newline between them")]
+pub(super) struct Joined {
+    /// The length of the second. Neither is empty.
+    pub(super) second: usize,
+}
+
 #[derive(Default)]
 pub(super) struct Parser {
     common: common::Parser,
 }
 
 impl Parser {
-    /// The `line` is trimmed and not empty. Headers are read only on demand.
+    /// The `line` is trimmed and not empty.
     #[inline]
     pub(super) fn parse<'a>(
         &mut self,
         line: &'a [u8],
-        wants_headers: bool,
+        options: Options,
     ) -> anyhow::Result<Line<'a>> {
         match line.starts_with(b"{") {
-            true => parse_json(line, wants_headers),
-            false => self.common.parse(line, wants_headers),
+            true => parse_json(line, options)
+                .map_err(|error| joined_json(line).map_or(error, Into::into)),
+            false => self.common.parse(line, options.wants_headers),
         }
     }
 }
 
-fn parse_json(line: &[u8], wants_headers: bool) -> anyhow::Result<Line<'_>> {
+fn parse_json(line: &[u8], options: Options) -> anyhow::Result<Line<'_>> {
     static OURS: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""attributes""#));
     if OURS.find(line).is_some()
         && let Ok(check) = json_lines::parse(line)
     {
         return Ok(Line::Check(check));
     }
-    json_logs::parse(line, wants_headers)
-        .unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
+    json_logs::parse(line, options).unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
+}
+
+fn joined_json(line: &[u8]) -> Option<Joined> {
+    let mut objects = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    objects.next()?.ok()?;
+    let rest = line[objects.byte_offset()..].trim_ascii_start();
+    let begins_a_line = |byte: &u8| *byte == b'{' || byte.is_ascii_alphanumeric();
+    rest.first().is_some_and(begins_a_line).then_some(Joined { second: rest.len() })
 }
 
 /// A status, also as a program that has only floats writes it.

@@ -1,6 +1,7 @@
 //! From a file's bytes to its lines.
 
 use std::io::{self, Read};
+use std::ops::Range;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -19,6 +20,10 @@ pub(super) struct Lines {
     start: usize,
     end: usize,
     after_return: bool,
+    number: u64,
+    lent: Range<usize>,
+    /// The parts of a line that was [split](Self::split) and that are yet to be lent, last first.
+    parts: Vec<Range<usize>>,
 }
 
 impl Lines {
@@ -30,14 +35,46 @@ impl Lines {
         let bytes: Source =
             if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        let buffer = vec![0; READ_BYTES];
-        Ok(Self { text: Box::new(text), buffer, start: 0, end: 0, after_return: false })
+        Ok(Self {
+            text: Box::new(text),
+            buffer: vec![0; READ_BYTES],
+            start: 0,
+            end: 0,
+            after_return: false,
+            number: 0,
+            lent: 0..0,
+            parts: Vec::new(),
+        })
     }
 
     /// The next line without its ending. Of one that is too long, it is only the beginning, but
     /// more than [`MAX_LINE_BYTES`].
     #[inline]
     pub(super) fn next(&mut self) -> io::Result<Option<&[u8]>> {
+        self.lent = match self.parts.pop() {
+            Some(part) => part,
+            None => {
+                let Some(line) = self.find()? else { return Ok(None) };
+                self.number += 1;
+                line
+            }
+        };
+        Ok(Some(&self.buffer[self.lent.clone()]))
+    }
+
+    /// The number that an editor gives the latest line.
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Lends the latest line again as two, of which the second has this `length`.
+    pub(super) fn split(&mut self, length: usize) {
+        let Range { start, end } = self.lent;
+        self.parts.extend([end - length..end, start..end - length]);
+    }
+
+    #[inline]
+    fn find(&mut self) -> io::Result<Option<Range<usize>>> {
         let mut from = self.start;
         loop {
             let Some(at) = memchr::memchr2(b'\n', b'\r', &self.buffer[from..self.end]) else {
@@ -46,13 +83,13 @@ impl Lines {
                     continue;
                 }
                 self.start = self.end;
-                return Ok((self.end > 0).then(|| &self.buffer[..self.end]));
+                return Ok((self.end > 0).then_some(0..self.end));
             };
             let (line, ending) = (self.start..from + at, self.buffer[from + at]);
             let ends_crlf = self.after_return && ending == b'\n' && line.is_empty();
             (self.start, self.after_return) = (line.end + 1, ending == b'\r');
             if !ends_crlf {
-                return Ok(Some(&self.buffer[line]));
+                return Ok(Some(line));
             }
             from = self.start;
         }

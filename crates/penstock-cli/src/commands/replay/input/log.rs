@@ -13,7 +13,7 @@ use super::lines::{Lines, MAX_LINE_BYTES};
 use super::reading::{Reading, Unreadable};
 use super::record::{Origin, Packed, Record, Wanted};
 use crate::commands::replay::excerpt;
-use crate::commands::replay::formats::{Line, Parser};
+use crate::commands::replay::formats::{Joined, Line, Options, Parser, UnknownUnit};
 
 /// A file with no readable line among this many is taken for something other than a log.
 const PATIENCE: u64 = 1000;
@@ -21,7 +21,7 @@ const PATIENCE: u64 = 1000;
 /// What all the logs of a replay share.
 pub(super) struct Intake {
     pub(super) wanted: Wanted,
-    pub(super) wants_headers: bool,
+    pub(super) options: Options,
     pub(super) proxies: Proxies,
     /// For each of the wanted attributes, whether any request has had it.
     pub(super) seen: Vec<bool>,
@@ -37,7 +37,6 @@ pub(super) struct Log {
     name: String,
     lines: Lines,
     parser: Parser,
-    line_number: u64,
     next: Origin,
     is_understood: bool,
     first_fault: Option<Unreadable>,
@@ -57,7 +56,6 @@ impl Log {
             lines: open().with_context(|| format!("{name}: cannot read it"))?,
             name,
             parser: Parser::default(),
-            line_number: 0,
             next: Origin { log, entry: 0 },
             is_understood: false,
             first_fault: None,
@@ -68,16 +66,15 @@ impl Log {
     #[inline]
     pub(super) fn next(&mut self, intake: &mut Intake) -> anyhow::Result<Option<Entry>> {
         loop {
-            let line = match self.lines.next() {
+            let whole = match self.lines.next() {
                 Ok(Some(line)) => line,
                 Ok(None) => return self.check_is_a_log().map(|()| None),
                 Err(error) => {
-                    bail!("{}: cannot read past line {}: {error}", self.name, self.line_number)
+                    bail!("{}: cannot read past line {}: {error}", self.name, self.lines.number())
                 }
             };
-            let (is_too_long, line) = (line.len() > MAX_LINE_BYTES, trim(line));
+            let (is_too_long, line) = (whole.len() > MAX_LINE_BYTES, trim(whole));
             let count = &mut intake.reading.lines;
-            self.line_number += 1;
             count.total += 1;
             if line.is_empty() {
                 count.blank += 1;
@@ -87,14 +84,24 @@ impl Log {
             self.next.entry += 1;
             let parsed = match is_too_long {
                 true => Err(anyhow!("a line may be at most 1 MiB")),
-                false => self.parser.parse(line, intake.wants_headers),
+                false => self.parser.parse(line, intake.options),
             };
             self.is_understood |= parsed.is_ok();
             let taken = parsed.map(|line| intake.take(line, origin));
             return match taken {
                 Ok(entry) => Ok(Some(entry)),
+                Err(error) if let Some(&Joined { second }) = error.downcast_ref() => {
+                    // Each of the two is counted in its turn.
+                    intake.reading.lines.total -= 1;
+                    self.next = origin;
+                    let space_after = whole.len() - whole.trim_ascii_end().len();
+                    self.lines.split(second + space_after);
+                    continue;
+                }
                 Err(error) => {
-                    let fault = Unreadable::new(&self.name, self.line_number, &error, line);
+                    intake.reading.of_unknown_unit += u64::from(error.is::<UnknownUnit>());
+                    let text = excerpt::of_line(line);
+                    let fault = Unreadable::new(&self.name, self.lines.number(), &error, text);
                     self.skip(fault, origin, &mut intake.reading).map(Some)
                 }
             };

@@ -22,6 +22,9 @@ use penstock_tower::wire::Proxies;
 pub(super) use reading::Reading;
 pub(super) use record::{Origin, Record, Wanted};
 
+use super::Args;
+use super::formats::Options;
+
 const BATCH_LINES: usize = 4096;
 const BATCHES_AHEAD: usize = 4;
 
@@ -38,12 +41,8 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub(super) fn open(
-        paths: &[PathBuf],
-        config: &Config,
-        reorder: usize,
-        shows_progress: bool,
-    ) -> anyhow::Result<Self> {
+    pub(super) fn open(args: &Args, config: &Config, shows_progress: bool) -> anyhow::Result<Self> {
+        let paths = &args.logs;
         let progress = if shows_progress { progress_bar(paths)? } else { ProgressBar::hidden() };
         let (mut logs, mut known) = (Vec::new(), HashSet::new());
         for (index, path) in (0..).zip(paths) {
@@ -52,9 +51,9 @@ impl Traffic {
             logs.push(Log::open(path, index, &progress)?);
         }
         let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
-        let intake = intake(paths, config);
+        let intake = intake(args, config);
         let reader =
-            Reader { intake, window: Window::new(reorder), batch: Batch::default(), sender };
+            Reader { intake, window: Window::new(args.reorder), batch: Batch::default(), sender };
         Ok(Self { batches, reader: thread::Builder::new().spawn(|| reader.read(logs))? })
     }
 
@@ -72,12 +71,14 @@ impl Iterator for Traffic {
     }
 }
 
-fn intake(paths: &[PathBuf], Config { settings, policy }: &Config) -> Intake {
+fn intake(args: &Args, Config { settings, policy }: &Config) -> Intake {
     let wanted = Wanted::by(policy);
     let is_header = |name: &Name| matches!(name.kind(), Kind::Header | Kind::Cookie);
-    let logs = paths.iter().map(|path| path.display().to_string()).collect();
+    let logs = args.logs.iter().map(|path| path.display().to_string()).collect();
+    let wants_headers =
+        !settings.trusted_proxies.is_empty() || wanted.names().iter().any(is_header);
     Intake {
-        wants_headers: !settings.trusted_proxies.is_empty() || wanted.names().iter().any(is_header),
+        options: Options { wants_headers, caddy_duration: args.caddy_duration },
         proxies: Proxies::new(settings.trusted_proxies.clone(), settings.client_ip_header.clone()),
         seen: vec![false; wanted.names().len()],
         wanted,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Record;
 use crate::commands::replay::excerpt;
+use crate::commands::replay::formats::UnknownUnit;
 use crate::commands::replay::moment::SECOND;
 
 const MOST_SHOWN: usize = 5;
@@ -26,6 +27,9 @@ pub(crate) struct Reading {
     pub(crate) whole_seconds: u64,
     #[serde(skip)]
     pub(crate) without_status: u64,
+    /// The lines that are unreadable for an [`UnknownUnit`].
+    #[serde(skip)]
+    pub(super) of_unknown_unit: u64,
 }
 
 /// The total is the sum of the others.
@@ -73,9 +77,11 @@ impl Reading {
         }
     }
 
-    /// Fails if so many requests were moved in time that a report would mislead.
+    /// Fails if so many requests were left out or moved in time that a report would mislead.
     pub(crate) fn check(&self) -> anyhow::Result<()> {
         let (late, all) = (self.order.very_late, self.lines.requests);
+        let unknown = self.of_unknown_unit;
+        ensure!(unknown <= all / 100, "on {unknown} of {} lines, {UnknownUnit}", self.lines.total);
         ensure!(
             late <= all / 100,
             "{late} of {all} requests are too far out of order to put back. Name each log as a file \
@@ -86,9 +92,9 @@ impl Reading {
 }
 
 impl Unreadable {
-    pub(super) fn new(log: &str, line: u64, error: &anyhow::Error, text: &[u8]) -> Self {
+    pub(super) fn new(log: &str, line: u64, error: &anyhow::Error, text: String) -> Self {
         let reason = excerpt::of_error(error);
-        Self { log: log.to_owned(), line, reason, text: excerpt::of_line(text) }
+        Self { log: log.to_owned(), line, reason, text }
     }
 
     pub(crate) fn place(&self) -> String {
