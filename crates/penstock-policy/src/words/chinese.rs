@@ -93,18 +93,10 @@ fn amount(limit: &Limit) -> String {
 }
 
 fn span(period: Period) -> String {
-    let (amount, unit) = period.in_units();
-    let unit = match unit {
-        Unit::Microsecond => "微秒",
-        Unit::Millisecond => "毫秒",
-        Unit::Second => "秒",
-        Unit::Minute => "分钟",
-        Unit::Hour => "小时",
-        Unit::Day => "天",
-        Unit::Week => "周",
-        Unit::Month => "个月",
-    };
-    format!("{amount} {unit}")
+    match period.in_units() {
+        (months, Unit::Month) => format!("{months} 个月"),
+        (amount, unit) => format!("{amount} {}", unit.in_chinese()),
+    }
 }
 
 fn missing_key(rule: &Rule) -> Option<String> {

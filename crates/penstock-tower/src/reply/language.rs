@@ -51,9 +51,9 @@ impl Language {
             (Self::English, _) => limit.to_string(),
             (Self::Chinese, None) => format!("同时{}个请求", limit.capacity()),
             (Self::Chinese, Some(rate)) => match rate.period().in_units() {
-                (1, unit) => format!("{}次/{}", rate.count(), chinese_unit(unit)),
+                (1, unit) => format!("{}次/{}", rate.count(), unit.in_chinese()),
                 (months, Unit::Month) => format!("{}次/{months}个月", rate.count()),
-                (amount, unit) => format!("{}次/{amount}{}", rate.count(), chinese_unit(unit)),
+                (amount, unit) => format!("{}次/{amount}{}", rate.count(), unit.in_chinese()),
             },
         }
     }
@@ -69,21 +69,8 @@ impl Language {
         match self {
             Self::English if amount == 1 => format!("Try again in 1 {english}."),
             Self::English => format!("Try again in {amount} {english}s."),
-            Self::Chinese => format!("请在{amount}{}后重试", chinese_unit(unit)),
+            Self::Chinese => format!("请在{amount}{}后重试", unit.in_chinese()),
         }
-    }
-}
-
-fn chinese_unit(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Microsecond => "微秒",
-        Unit::Millisecond => "毫秒",
-        Unit::Second => "秒",
-        Unit::Minute => "分钟",
-        Unit::Hour => "小时",
-        Unit::Day => "天",
-        Unit::Week => "周",
-        Unit::Month => "月",
     }
 }
 

@@ -164,6 +164,20 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// Its name in Chinese, as in `10次/分钟`.
+    pub fn in_chinese(self) -> &'static str {
+        match self {
+            Self::Microsecond => "微秒",
+            Self::Millisecond => "毫秒",
+            Self::Second => "秒",
+            Self::Minute => "分钟",
+            Self::Hour => "小时",
+            Self::Day => "天",
+            Self::Week => "周",
+            Self::Month => "月",
+        }
+    }
+
     pub(crate) fn micros(self) -> u64 {
         match self {
             Self::Microsecond => 1,
