@@ -11,7 +11,7 @@ pub mod conformance;
 pub mod fuzz;
 pub mod http;
 pub mod load;
-#[cfg(doctest)]
+#[cfg(any(test, doctest))]
 mod manual;
 pub mod nginx;
 pub mod ports;

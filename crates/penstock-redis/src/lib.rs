@@ -1,13 +1,15 @@
 //! One exact rate limit across many machines, on plain Redis 6.2 or later, or Valkey.
 //!
-//! ```no_run
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let store = penstock_redis::RedisStore::connect("redis://127.0.0.1:6379").await?;
+//! ```
+//! # let server = penstock_harness::redis::RedisServer::start();
+//! # let url = &server.url();
+//! # pollster::block_on(async {
+//! let store = penstock_redis::RedisStore::connect(url).await?; // such as redis://127.0.0.1:6379
 //! let limiter = store.limiter("search", "100/min")?;
 //! if limiter.check("alice").await.is_allowed() {
 //!     // go ahead
 //! }
-//! # Ok(()) }
+//! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 //!
 //! | To | Use |

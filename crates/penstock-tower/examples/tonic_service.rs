@@ -43,3 +43,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     Ok(())
 }
+
+#[test]
+fn the_paced_client_is_never_refused() {
+    main().unwrap();
+}

@@ -57,3 +57,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     Ok(())
 }
+
+#[test]
+fn the_slow_host_sets_the_pace() {
+    let start = Instant::now();
+    main().unwrap();
+    assert!(start.elapsed() >= Duration::from_secs(3), "its four pages are a second apart");
+}

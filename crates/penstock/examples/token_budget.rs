@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use penstock::{KeyedLimiter, Limit};
+use penstock::{KeyedLimiter, Limit, LimitError};
 
 const ESTIMATE: u64 = 400;
 
@@ -25,8 +25,12 @@ fn ask(budget: &KeyedLimiter, user: &str, prompt: &str) -> Result<u64, Box<dyn E
     Ok(result?)
 }
 
+fn budget() -> Result<KeyedLimiter, LimitError> {
+    KeyedLimiter::new(Limit::of("1000/min").burst(1000).and("50,000/day"))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
-    let budget = KeyedLimiter::new(Limit::of("1000/min").burst(1000).and("50,000/day"))?;
+    let budget = budget()?;
     let calls = [
         ("alice", "Say hello"),
         ("alice", ""),
@@ -42,4 +46,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{user:<5} {prompt:<13} | {:>4} left | {outcome}", budget.peek(user).remaining());
     }
     Ok(())
+}
+
+#[test]
+fn a_long_answer_leaves_its_user_in_debt() {
+    main().unwrap();
+    let budget = budget().unwrap();
+    assert_eq!(ask(&budget, "alice", "Write a novel").unwrap(), 2500);
+    assert!(ask(&budget, "alice", "Say goodbye").is_err());
+    assert_eq!(ask(&budget, "bob", "Say hello").unwrap(), 90);
 }

@@ -35,17 +35,21 @@ const SLOTS: u16 = 16_384;
 /// Calls share a connection, so a command must not block or subscribe. A call that is dropped
 /// after its first poll still runs. Once the store is dropped, every call fails.
 ///
-/// ```no_run
+/// ```
 /// use penstock_redis::{RedisStore, Script, redis::cmd};
 ///
-/// # async fn example(store: RedisStore) -> Result<(), penstock_redis::Error> {
+/// # let server = penstock_harness::redis::RedisServer::start();
+/// # let store = RedisStore::builder(&server.url()).timeout(penstock_harness::wait::PATIENCE);
+/// # pollster::block_on(async {
+/// # let store = store.connect().await?;
 /// let redis = store.redis();
 /// let key = redis.key("visits", "home", "");
 /// let visits: u64 = redis.run(&key, cmd("INCR").arg(&key)).await?;
 ///
 /// let add = Script::new("return redis.call('INCRBY', KEYS[1], ARGV[1])");
 /// let visits: u64 = redis.eval(&add, &[&key], 10).await?;
-/// # Ok(()) }
+/// # assert_eq!(visits, 11);
+/// # Ok::<(), penstock_redis::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
 pub struct Redis {

@@ -1,20 +1,29 @@
 //! The manual: its links resolve, and its examples work.
 //!
-//! Every code block is fenced and names its language. Readers do not see a second word.
+//! Every code block is fenced and names its language. Readers do not see the words after it.
 //!
 //! | Fence | What is checked |
 //! |---|---|
-//! | `yaml` | It loads as a rules file |
-//! | `yaml settings` | It does so once `rules` is added |
-//! | `yaml foreign` | Nothing, as it is another program's |
-//! | `json` | It is one or more values |
-//! | `sh`, `console` | Its syntax; and it [runs](terminal), if it calls Penstock |
-//! | `sh not-run`, `console not-run` | Its syntax |
-//! | `rust`, `rust no_run` | Its page is among the doctests |
-//! | any other language | Nothing |
+//! | `yaml` | It loads as a rules file, and is [served](stage) |
+//! | `yaml settings` | It loads once `rules` is added |
+//! | `yaml from:FILE` | Its lines are among those of that file |
+//! | `sh` | It [runs](terminal) |
+//! | `console` | It runs, and prints what it shows |
+//! | `json output`, `text output` | The commands before it [brought it about](output) |
+//! | `json log` | Replay reads every line as a request |
+//! | `python`, `js`, `java` | It [runs](clients), when allowed and when refused |
+//! | `rust`, `rust no_run` | It runs [as a doctest, or on a test's server](rust) |
+//! | `sh not-run` | Its syntax, and that it needs something that a test cannot have |
+//! | `text` | Nothing, as it is a diagram or a synopsis |
+//!
+//! With a last word `after:SCENE`, the blocks under that heading of `scenes.md` come first.
 
+mod clients;
 mod links;
+mod output;
 mod page;
+mod rust;
+mod stage;
 mod terminal;
 
 use std::fs;
@@ -22,10 +31,15 @@ use std::process::Command;
 
 use page::{Block, Page};
 use penstock_harness::repository;
-use penstock_policy::Config;
+use stage::load;
 use terminal::Terminal;
 
-const DOCTESTS: &str = "crates/penstock-harness/src/manual.rs";
+/// This folder, from the root of the repository.
+const HERE: &str = "crates/penstock-cli/tests/cli/manual";
+
+/// What keeps an example from running in a test. docs/deploy.md tells the reader.
+const OUT_OF_REACH: [&str; 6] =
+    ["cargo add ", "docker ", "envoy ", "grpcurl ", "scripts/bench", "sudo "];
 
 /// Fails with all that `check` finds, as a line number and a remedy for each fault.
 fn assert_every_page(check: impl Fn(&Page) -> Vec<(usize, String)>) {
@@ -52,7 +66,7 @@ fn examples_are_well_formed() {
 }
 
 #[test]
-fn shell_examples_run() {
+fn examples_run() {
     assert_every_page(|page| {
         let mut terminal = Terminal::new();
         // Each example builds on the last, so only a page's first failure means anything.
@@ -63,58 +77,35 @@ fn shell_examples_run() {
 
 fn check_form(page: &Page, block: &Block) -> Result<(), String> {
     match block.fence()[..] {
-        [] => Err("Fence this block and name its language, which may be `text`.".into()),
         ["yaml"] => load(&block.text).map(drop),
         ["yaml", "settings"] => load(&format!("{}rules: []\n", block.text)).map(drop),
-        ["yaml", "foreign"] => Ok(()),
-        ["json"] => check_json(&block.text),
-        ["sh" | "console"] | ["sh" | "console", "not-run"] => check_syntax(&block.commands()),
-        ["rust"] | ["rust", "no_run"] => check_is_doctest(page),
-        ["bash" | "shell"] => Err("Write ```sh, so that this block is run.".into()),
-        ["yml"] => Err("Write ```yaml, so that this block is loaded.".into()),
-        ["rs" | "jsonl"] => Err("Write ```rust or ```json, so that this block is checked.".into()),
-        [_] => Ok(()),
-        _ => Err("No test knows the words after this block's language.".into()),
+        ["yaml", word] if let Some(file) = word.strip_prefix("from:") => check_excerpt(block, file),
+        ["sh", "not-run"] => check_cannot_run(&block.commands()),
+        ["rust"] => rust::check_is_doctest(page),
+        ["rust", "no_run"] => rust::check_is_run_on_a_server(page, block),
+        ["sh" | "console" | "python" | "js" | "java" | "text"]
+        | ["json" | "text", "output"]
+        | ["json", "log"] => Ok(()),
+        _ => Err("No test knows a block with this fence.".into()),
     }
 }
 
-fn load(rules: &str) -> Result<Config, String> {
-    Config::parse_with(rules, "the block", |name| Some(variable(name).into())).map_err(|error| {
-        format!(
-            "{error}\nCorrect it. For a fragment with no `rules` write ```yaml settings, and for \
-             another program's file ```yaml foreign."
-        )
-    })
-}
-
-/// What `${NAME}` stands for in an example.
-fn variable(name: &str) -> &'static str {
-    match name {
-        _ if name.contains("REDIS") => "redis://127.0.0.1:6379",
-        _ if name.contains("URL") || name.contains("WEBHOOK") => "https://example.com/hook",
-        _ => "a-secret",
+fn check_excerpt(block: &Block, file: &str) -> Result<(), String> {
+    let whole = fs::read_to_string(repository().join(file)).map_err(|e| format!("{file}: {e}"))?;
+    let mut rest = whole.lines().map(str::trim);
+    match block.text.lines().map(str::trim).find(|line| !rest.any(|other| other == *line)) {
+        None => Ok(()),
+        Some(line) => Err(format!("{file} does not go on with `{line}`.")),
     }
 }
 
-fn check_json(text: &str) -> Result<(), String> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>();
-    values.try_for_each(|value| value.map(drop)).map_err(|error| {
-        format!("This is not JSON: {error}. Write it out in full, or fence it as ```text.")
-    })
-}
-
-fn check_syntax(commands: &str) -> Result<(), String> {
+fn check_cannot_run(commands: &str) -> Result<(), String> {
+    if !OUT_OF_REACH.iter().any(|command| commands.contains(command)) {
+        return Err(format!("Only a block that has one of {OUT_OF_REACH:?} may be `not-run`."));
+    }
     let output = Command::new("bash").args(["-n", "-c", commands]).output().unwrap();
     match output.status.success() {
         true => Ok(()),
         false => Err(String::from_utf8_lossy(&output.stderr).into_owned()),
-    }
-}
-
-fn check_is_doctest(page: &Page) -> Result<(), String> {
-    let line = format!("#[doc = include_str!(\"../../../{}\")]", page.path.display());
-    match fs::read_to_string(repository().join(DOCTESTS)).unwrap().contains(&line) {
-        true => Ok(()),
-        false => Err(format!("To make this a doctest, add to {DOCTESTS}:\n{line}\nmod NAME {{}}")),
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Block {
     pub(super) text: String,
     /// The paragraph that leads up to it.
     pub(super) introduction: String,
+    /// The anchor of the heading above it.
+    pub(super) section: String,
 }
 
 impl Page {
@@ -66,7 +68,8 @@ impl Page {
                 Event::End(TagEnd::CodeBlock) => {
                     let [fence, text, introduction] =
                         [&mut fence, &mut text, &mut paragraph].map(std::mem::take);
-                    page.blocks.push(Block { line: line(), fence, text, introduction });
+                    let section = page.anchors.last().cloned().unwrap_or_default();
+                    page.blocks.push(Block { line: line(), fence, text, introduction, section });
                 }
                 _ => {}
             }
@@ -89,9 +92,13 @@ pub(super) fn is_page(path: &Path) -> bool {
 }
 
 impl Block {
-    /// The language, and any words after it.
+    /// The language and any words after it, less the scene.
     pub(super) fn fence(&self) -> Vec<&str> {
-        self.fence.split([' ', ',']).filter(|word| !word.is_empty()).collect()
+        self.fence.split_whitespace().take_while(|word| !word.starts_with("after:")).collect()
+    }
+
+    pub(super) fn scene(&self) -> Option<&str> {
+        Some(self.fence.split_once("after:")?.1)
     }
 
     /// What a reader would type: in a `console` block, only what follows a prompt.
@@ -103,5 +110,10 @@ impl Block {
             }
             _ => text,
         }
+    }
+
+    /// What a reader would be shown: all that follows no prompt.
+    pub(super) fn output(&self) -> String {
+        self.text.split_inclusive('\n').filter(|line| !line.starts_with("$ ")).collect()
     }
 }

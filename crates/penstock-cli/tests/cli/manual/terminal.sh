@@ -3,7 +3,7 @@
 set -eo pipefail
 
 # Only these programs can be found.
-programs=$(type -P cat curl cut grep gzip head jq mkdir mktemp redis-cli sleep sort tail wc)
+programs=$(type -P cat curl cut grep gzip head jq mkdir mktemp redis-cli seq sleep sort tail wc)
 # shellcheck disable=SC2123
 PATH=/dev/null
 for program in $programs; do hash -p "$program" "${program##*/}"; done
@@ -19,6 +19,9 @@ penstock() {
   [[ $1 != serve && $* != *--admin* ]] || refuse penstock "$@" || return
   "$BINARY" "$@"
 }
+
+# The binary under test is the one that cargo would install.
+cargo() { [[ $* == "install --locked --path crates/penstock-cli" ]] || refuse cargo "$@"; }
 
 # The last route takes any other address to a port that cannot be open.
 curl() {
