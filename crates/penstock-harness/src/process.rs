@@ -61,11 +61,15 @@ impl Process {
     /// Starts the command and waits until it accepts connections at `address`.
     pub fn serving(command: &mut Command, address: SocketAddr) -> Self {
         let mut process = Self::spawn(command);
-        let settled =
-            wait::eventually(|| process.has_exited() || TcpStream::connect(address).is_ok());
-        let serving = settled && !process.has_exited();
-        assert!(serving, "{command:?} is not serving {address}:\n{}", process.output());
+        let is_serving = process.comes_to_serve(address);
+        assert!(is_serving, "{command:?} is not serving {address}:\n{}", process.output());
         process
+    }
+
+    /// Waits until it accepts connections at `address`, and says whether it did.
+    pub fn comes_to_serve(&mut self, address: SocketAddr) -> bool {
+        wait::eventually(|| self.has_exited() || TcpStream::connect(address).is_ok())
+            && !self.has_exited()
     }
 
     /// The process id.
@@ -81,6 +85,12 @@ impl Process {
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Asks it to stop, as a service manager does, and waits for it to end.
+    pub fn stop(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait()
     }
 
     /// Whether it has ended.

@@ -1,10 +1,11 @@
-//! Steady load on a store while something is done to it.
+//! Steady load on a Redis store while something is done to it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use penstock::Decision;
 use penstock::store::{Store, StoreLimiter};
 use pollster::block_on;
 
@@ -84,10 +85,9 @@ impl Traffic {
         self.seen.is_stopped.store(true, SeqCst);
         self.callers.drain(..).for_each(|caller| caller.join().unwrap());
         let charged = |key: u64| {
-            let peek = || block_on(self.limiter.peek(key.to_string()));
-            let mut answer = peek();
+            let mut answer = Decision::default();
             wait::until("Redis answers", || {
-                answer = if answer.is_degraded() { peek() } else { answer };
+                answer = block_on(self.limiter.peek(key.to_string()));
                 !answer.is_degraded()
             });
             AMPLE - answer.remaining()

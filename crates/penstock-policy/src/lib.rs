@@ -10,14 +10,13 @@
 //! use penstock::{Clock, store::MemoryStore};
 //! use penstock_policy::{Ask, Config, Gate, Via};
 //!
-//! # async fn example() -> Result<(), penstock_policy::ConfigError> {
+//! # pollster::block_on(async {
 //! let config = Config::parse("rules: [{ name: api, key: user, limit: 1/min }]", "rules.yaml")?;
 //! let gate = Gate::new(config.policy, Arc::new(MemoryStore::new(Clock::system(), 64 << 20)));
 //!
 //! assert!(gate.check(&[("user", "alice")], Ask::via(Via::Api)).await.is_allowed());
 //! assert!(!gate.check(&[("user", "alice")], Ask::via(Via::Api)).await.is_allowed());
-//! # Ok(())
-//! # }
+//! # Ok::<(), penstock_policy::ConfigError>(()) }).unwrap();
 //! ```
 
 mod file;

@@ -30,6 +30,7 @@ struct Fleet {
 
 fn main() {
     let seconds = std::env::var("PENSTOCK_SOAK_SECONDS").map_or(60, |text| text.parse().unwrap());
+    assert!(seconds >= 8, "memory is compared between quarters, so the run needs 8 s or more");
     let (_upstream, upstream) = support::upstream();
     // With this, Redis has written each charge before it replies, and so a kill loses none.
     let mut redis = RedisServer::with_config("appendonly yes\nappendfsync no");
@@ -64,10 +65,11 @@ fn main() {
         (logs, memory, faults.join().unwrap())
     });
 
-    println!("{seconds} s, {} reloads of each node, {faults} Redis faults", memory[0].len());
+    let reloads = memory[0].len() as u64;
+    println!("{seconds} s, {reloads} reloads of each node, {faults} Redis faults");
     println!("Redis ends with {} keys in {}", redis.cli("DBSIZE"), redis.info("used_memory_human"));
     for ((fleet, logs), memory) in fleets.iter().zip(&logs).zip(&memory) {
-        fleet.nodes.iter().for_each(Node::assert_healthy);
+        fleet.nodes.iter().for_each(|node| node.assert_healthy(reloads));
         fleet.report(logs, memory);
     }
 }

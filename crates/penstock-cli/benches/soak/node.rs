@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use penstock_harness::http::Wire;
 use penstock_harness::ports::free_address;
@@ -18,7 +17,6 @@ pub(crate) struct Node {
     pub(crate) api: SocketAddr,
     pub(crate) gateway: SocketAddr,
     settings: String,
-    version: AtomicU64,
     folder: TempDir,
 }
 
@@ -28,7 +26,7 @@ impl Node {
         let settings = format!("listen: {{ api: '{api}', gateway: '{gateway}' }}\n{settings}");
         let (process, folder) = support::launch(&file(&settings, 0), api, &[]);
         assert_eq!(Wire::connect(api).get("/healthz").status(), 200);
-        Self { process, api, gateway, settings, version: AtomicU64::new(0), folder }
+        Self { process, api, gateway, settings, folder }
     }
 
     pub(crate) fn reload(&self, version: u64) {
@@ -36,12 +34,11 @@ impl Node {
         fs::write(&draft, file(&self.settings, version)).unwrap();
         fs::rename(draft, rules).unwrap();
         self.process.signal(Signal::HUP);
-        self.version.store(version, Relaxed);
     }
 
-    /// It has the last rules, gives exact answers, and holds no slot of an ended request.
-    pub(crate) fn assert_healthy(&self) {
-        let rule = format!("version-{}", self.version.load(Relaxed));
+    /// It has this version of the rules, gives exact answers, and holds no slot of an ended request.
+    pub(crate) fn assert_healthy(&self, version: u64) {
+        let rule = format!("version-{version}");
         wait::until("the node is healthy", || {
             let ask = r#"{"attributes":{"path":"/new/1","header.x-api-key":"last"}}"#;
             let answer = Wire::connect(self.api).post("/v1/peek", ask).json();

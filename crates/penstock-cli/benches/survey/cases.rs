@@ -28,10 +28,10 @@ impl Interface {
 const EVERY: &[Interface] = &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Sales];
 /// One for each kind of table: the library's own, a store's in process, and a server's.
 const TABLES: &[Interface] = &[Library, Layer, Http];
-const WITH_RULES: &[Interface] = EVERY.split_at(1).1;
-const SERVED: &[Interface] = EVERY.split_at(3).1;
+const WITH_RULES: &[Interface] = &[Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Sales];
+const SERVED: &[Interface] = &[Gateway, Http, Auth, Grpc, Resp, Sales];
 /// A buyer's name has at most 256 bytes.
-const BUT_SALES: &[Interface] = EVERY.split_at(8).0;
+const BUT_SALES: &[Interface] = &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp];
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -46,6 +46,7 @@ pub(crate) struct Case {
     pub(crate) limit: &'static str,
     /// The share of requests that the limit should refuse.
     pub(crate) refused: f64,
+    /// How many the file has.
     rules: usize,
     pub(crate) connections: usize,
     pub(crate) max_memory: Option<usize>,

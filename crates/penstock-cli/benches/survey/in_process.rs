@@ -34,9 +34,9 @@ async fn limited(user: &str) -> Result<(), Refused> {
 }
 
 pub(crate) fn run(trial: Trial<'_>) -> String {
-    let (runtime, folder) =
-        (Builder::new_current_thread().enable_all().build(), tempfile::tempdir());
-    let (callers, folder) = (Callers { trial, runtime: runtime.unwrap() }, folder.unwrap());
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let callers = Callers { trial, runtime };
+    let folder = tempfile::tempdir().unwrap();
     let max_memory = trial.case.max_memory.unwrap_or(1 << 30);
     let store = || callers.runtime.block_on(open(trial, folder.path(), max_memory));
     let gate = |store| {
@@ -63,16 +63,15 @@ pub(crate) fn run(trial: Trial<'_>) -> String {
                 response.await.unwrap().status() == 200
             })
         }
-        _ => {
+        Interface::Attribute => {
             penstock::function::install(gate(store()));
             let line = callers.measure(async |key| limited(key).await.is_ok());
             // Closes the store, whose threads would otherwise run beside later trials.
-            penstock::function::install(gate(Arc::new(MemoryStore::new(
-                Clock::system(),
-                max_memory,
-            ))));
+            let idle = MemoryStore::new(Clock::system(), max_memory);
+            penstock::function::install(gate(Arc::new(idle)));
             line
         }
+        served => unreachable!("{served:?} belongs to the binary"),
     }
 }
 
@@ -103,6 +102,7 @@ impl Callers<'_> {
         let cost = trial.cost(calls, || cpu_time_of(std::process::id()), || _ = send(calls));
 
         let calls = calls / 2;
+        // Filled and then emptied, so that no page is first touched between two calls.
         let waits = RefCell::new(vec![Duration::MAX; calls as usize]);
         waits.borrow_mut().clear();
         let refused = self.call(&next, calls, key_of, &async |key: &str| {

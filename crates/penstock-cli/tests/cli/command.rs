@@ -1,7 +1,5 @@
 //! Runs a command that ends by itself, on files made for the purpose.
 
-use std::process::Command;
-
 pub(crate) struct Outcome {
     pub(crate) succeeded: bool,
     pub(crate) out: String,
@@ -14,8 +12,7 @@ pub(crate) fn penstock(args: &[&str], files: &[(&str, &[u8])]) -> Outcome {
     for (name, content) in files {
         std::fs::write(folder.path().join(name), content).unwrap();
     }
-    let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-    let output = command.args(args).current_dir(&folder).output().unwrap();
+    let output = crate::support::penstock().args(args).current_dir(&folder).output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     Outcome { succeeded: output.status.success(), out, err }
 }

@@ -6,7 +6,7 @@
 use std::fs;
 use std::process::Command;
 
-use penstock_harness::process::{Process, Signal};
+use penstock_harness::process::Process;
 use penstock_harness::redis::RedisServer;
 use penstock_harness::{repository, wait};
 
@@ -77,8 +77,7 @@ fn the_image_asks_for_tokens_and_keeps_usage_across_a_restart() {
     let mut server = host.start(&command_of_the_image());
     assert_eq!(["admin", "api", "api", "api"].map(|token| host.check(token)), [401, 200, 200, 200]);
     assert_eq!(host.setup.connect("admin").get("/v1/rules").status(), 401);
-    server.signal(Signal::TERM);
-    assert!(server.wait().success());
+    assert!(server.stop().success());
 
     let _server = host.start(&command_of_the_image());
     assert_eq!(host.check("api"), 429);

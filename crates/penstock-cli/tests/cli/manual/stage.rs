@@ -6,14 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use penstock_harness::http::Origin;
 use penstock_harness::ports::free_address;
-use penstock_harness::process::{Process, Signal};
+use penstock_harness::process::Process;
 use penstock_harness::redis::RedisServer;
 use penstock_harness::{repository, wait};
 use penstock_policy::{Config, Listen};
@@ -140,8 +140,7 @@ impl Stage {
 
     fn serve(&mut self, arguments: &[&str], listeners: &[SocketAddr]) -> Result<(), String> {
         let mut server = Process::spawn(self.prepare(penstock().arg("serve").args(arguments)));
-        let is_up = || listeners.iter().all(|address| TcpStream::connect(address).is_ok());
-        if !wait::eventually(|| server.has_exited() || is_up()) || server.has_exited() {
+        if !listeners.iter().all(|&address| server.comes_to_serve(address)) {
             return Err(format!("The server did not start:\n{}", server.output()));
         }
         self.server = Some(server);
@@ -150,8 +149,7 @@ impl Stage {
 
     fn stop(&mut self) {
         if let Some(mut server) = self.server.take() {
-            server.signal(Signal::TERM);
-            server.wait();
+            server.stop();
         }
     }
 

@@ -1,10 +1,7 @@
-//! Both ends of HTTP/1.1 over blocking sockets, so that a test controls every byte.
+//! Messages, and one end of a connection.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::net::{SocketAddr, TcpStream};
 
 use crate::wait::PATIENCE;
 
@@ -175,7 +172,7 @@ impl<S: Read + Write> Wire<S> {
     }
 }
 
-fn patient(stream: TcpStream) -> TcpStream {
+pub(super) fn patient(stream: TcpStream) -> TcpStream {
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.set_write_timeout(Some(PATIENCE)).unwrap();
@@ -187,93 +184,4 @@ fn unless_closed<T>(result: std::io::Result<T>) -> Option<T> {
     let silent = result.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock);
     assert!(!silent, "the other end neither sent nor closed");
     result.ok()
-}
-
-/// A server that a test scripts, with a thread for each connection. It stops listening when dropped.
-#[derive(Debug)]
-pub struct Origin {
-    /// Where it listens.
-    pub address: SocketAddr,
-    seen: Arc<Seen>,
-    acceptor: Option<JoinHandle<()>>,
-}
-
-#[derive(Debug, Default)]
-struct Seen {
-    requests: Mutex<Vec<Message>>,
-    connections: AtomicUsize,
-    stopped: AtomicBool,
-}
-
-impl Origin {
-    /// Answers 200 and `ok` to everything.
-    pub fn ok() -> Self {
-        Self::answering(|_, wire| wire.respond(200, "ok"))
-    }
-
-    /// Reads and records each request, and has `answer` respond to it.
-    pub fn answering(answer: impl Fn(&Message, &mut Wire) + Send + Sync + 'static) -> Self {
-        Self::answering_at(crate::ports::free_address(), answer)
-    }
-
-    /// The same as [`Origin::answering`], at a chosen address.
-    pub fn answering_at(
-        address: SocketAddr,
-        answer: impl Fn(&Message, &mut Wire) + Send + Sync + 'static,
-    ) -> Self {
-        Self::start(address, move |stream, seen| {
-            let mut wire = Wire::over(stream);
-            while let Some(request) = wire.receive() {
-                seen.requests.lock().unwrap().push(request.clone());
-                answer(&request, &mut wire);
-            }
-        })
-    }
-
-    /// Hands each connection to `serve`, and closes it when that returns.
-    pub fn raw(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
-        Self::start(crate::ports::free_address(), move |stream, _| serve(stream))
-    }
-
-    fn start(
-        address: SocketAddr,
-        serve: impl Fn(TcpStream, &Seen) + Send + Sync + 'static,
-    ) -> Self {
-        let listener = TcpListener::bind(address).unwrap();
-        let (seen, serve) = (Arc::new(Seen::default()), Arc::new(serve));
-        let shared = seen.clone();
-        let acceptor = thread::spawn(move || {
-            for stream in listener.incoming().take_while(|_| !shared.stopped.load(SeqCst)) {
-                shared.connections.fetch_add(1, SeqCst);
-                let (seen, serve) = (shared.clone(), serve.clone());
-                thread::spawn(move || serve(patient(stream.unwrap()), &seen));
-            }
-        });
-        Self { address, seen, acceptor: Some(acceptor) }
-    }
-
-    /// Its address as a URL.
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
-    }
-
-    /// The requests recorded so far.
-    pub fn requests(&self) -> Vec<Message> {
-        self.seen.requests.lock().unwrap().clone()
-    }
-
-    /// How many connections it has accepted.
-    pub fn connections(&self) -> usize {
-        self.seen.connections.load(SeqCst)
-    }
-}
-
-impl Drop for Origin {
-    fn drop(&mut self) {
-        self.seen.stopped.store(true, SeqCst);
-        // The acceptor looks at the flag only when a connection arrives.
-        if let (Ok(_), Some(acceptor)) = (TcpStream::connect(self.address), self.acceptor.take()) {
-            let _ = acceptor.join();
-        }
-    }
 }

@@ -1,0 +1,7 @@
+//! Both ends of HTTP/1.1 over blocking sockets, so that a test controls every byte.
+
+mod origin;
+mod wire;
+
+pub use origin::Origin;
+pub use wire::{Message, Wire};
