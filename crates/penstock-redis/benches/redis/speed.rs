@@ -168,7 +168,7 @@ pub(crate) fn run() {
         ("fixed window", daily().time_zone("UTC"), true),
         ("sliding window", daily(), true),
         ("exact log", daily().slices(Slices::Exact), false),
-        ("warm-up", daily().burst(1000).warm_up(warm_up), false),
+        ("warm-up", daily().burst(1000).warm_up(warm_up), true),
         ("three windows", daily().and("100/min").and("500/h").time_zone("UTC"), false),
     ] {
         if wanted(name) {
@@ -188,8 +188,12 @@ pub(crate) fn run() {
 
     let leased = |limiter: StoreLimiter| Way::Check(limiter.sharing(Sharing::Leased));
     let ample = || Limit::of("100000000/min");
-    one_key("lease, token bucket", || Contender::store(one_server(), ample().burst(100_000_000), leased));
-    one_key("lease, fixed window", || Contender::store(one_server(), ample().time_zone("UTC"), leased));
+    one_key("lease, token bucket", || {
+        Contender::store(one_server(), ample().burst(100_000_000), leased)
+    });
+    one_key("lease, fixed window", || {
+        Contender::store(one_server(), ample().time_zone("UTC"), leased)
+    });
     one_key("refused flood", || Contender::store(one_server(), "10/min", Way::Check));
 }
 

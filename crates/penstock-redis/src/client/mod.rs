@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 pub(crate) use dialer::Dialer;
 pub(crate) use discovery::Discovery;
-pub(crate) use router::{Call, Router};
+pub(crate) use router::{Call, Purpose, Router};
 pub(crate) use thread::Thread;
 pub(crate) use url::Endpoint;
 
@@ -117,7 +117,8 @@ impl Redis {
         let deadline = Instant::now() + router.timeout;
         let task = self.runtime.spawn(async move {
             let script = script.as_ref();
-            let call = Call { slot, command: &command, script, is_decision: false, deadline };
+            let call =
+                Call { slot, command: &command, script, purpose: Purpose::Command, deadline };
             let (value, links) = router.send_over(call).await?;
             let Some(marker) = marker.filter(|_| links.expects_replica()) else {
                 return Ok((value, false));

@@ -44,9 +44,13 @@ struct Map {
 }
 
 impl Map {
-    fn owner(&self, slot: u16) -> Option<&Arc<Node>> {
+    fn entry(&self, slot: u16) -> Option<&(RangeInclusive<u16>, Arc<Node>)> {
         let index = self.owners.partition_point(|(slots, _)| *slots.end() < slot);
-        self.owners.get(index).filter(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node)
+        self.owners.get(index).filter(|(slots, _)| slots.contains(&slot))
+    }
+
+    fn owner(&self, slot: u16) -> Option<&Arc<Node>> {
+        self.entry(slot).map(|(_, node)| node)
     }
 }
 
@@ -56,9 +60,17 @@ pub(crate) struct Call<'a> {
     pub(crate) command: &'a Cmd,
     /// The script that the command runs, to load where Redis lacks it.
     pub(crate) script: Option<&'a Script>,
-    /// Decisions have a connection to themselves.
-    pub(crate) is_decision: bool,
+    pub(crate) purpose: Purpose,
     pub(crate) deadline: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Command,
+    /// These have a connection to themselves.
+    Decisions,
+    /// The same, for any slots of one shard. A redirection is not followed, and reads as nil.
+    ShardDecisions,
 }
 
 /// What must precede a command on its connection.
@@ -82,6 +94,12 @@ impl Router {
 
     pub(crate) fn is_cluster(&self) -> bool {
         self.map.load().is_cluster
+    }
+
+    /// On a Cluster, the first of the run of slots that `slot` shares a server with.
+    pub(crate) fn shard_of(&self, slot: u16) -> Option<u16> {
+        let map = self.map.load();
+        map.entry(slot).filter(|_| map.is_cluster).map(|(slots, _)| *slots.start())
     }
 
     /// Whether `slot` is worth asking for: its server is up, and the secret has been checked since
@@ -170,6 +188,9 @@ impl Router {
                 Some("NOSCRIPT") if call.script.is_some() && preface.load.is_none() => {
                     preface.load = call.script;
                 }
+                Some("MOVED" | "ASK" | "TRYAGAIN") if call.purpose == Purpose::ShardDecisions => {
+                    return Ok((Value::Nil, links));
+                }
                 Some(code @ ("MOVED" | "ASK" | "TRYAGAIN")) => {
                     redirections += 1;
                     if code == "TRYAGAIN" || redirections > 2 {
@@ -224,7 +245,10 @@ impl Router {
 }
 
 async fn exchange(links: &Links, call: &Call<'_>, preface: Preface<'_>) -> RedisResult<Value> {
-    let mut connection = if call.is_decision { &links.decisions } else { &links.commands }.clone();
+    let mut connection = match call.purpose {
+        Purpose::Command => links.commands.clone(),
+        Purpose::Decisions | Purpose::ShardDecisions => links.decisions.clone(),
+    };
     if preface.load.is_none() && !preface.asking {
         return connection.send_packed_command(call.command).await?.extract_error();
     }

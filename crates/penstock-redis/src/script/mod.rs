@@ -40,15 +40,25 @@ const RECENT: usize = 8;
 pub(crate) struct Step {
     pub(crate) place: Place,
     pub(crate) action: Action,
+    /// Whose slots it concerns, if any. Kept out of the action, which many steps can then share.
+    pub(crate) holder: u64,
+}
+
+impl Step {
+    pub(crate) fn new(place: Place, action: Action) -> Self {
+        Self { place, action, holder: 0 }
+    }
 }
 
 /// The call that runs `requests`, each of whose steps are charged together or not at all.
 ///
 /// It does nothing unless Redis's clock is within `setting.valid`. On a manual clock, `now` is
-/// the time to decide at.
+/// the time to decide at. If the keys are of `several_slots`, it declares only the first, and
+/// answers nil unless the server has them all.
 pub(crate) fn call<'a>(
     requests: impl Iterator<Item = &'a [Step]> + Clone,
     prefix: &str,
+    several_slots: bool,
     mut setting: Setting,
     now: Option<Now>,
 ) -> Cmd {
@@ -57,6 +67,7 @@ pub(crate) fn call<'a>(
     let (mut keys, mut actions) = (Vec::with_capacity(count), Vec::new());
     let mut steps = Packed(Vec::with_capacity(count * 2 + 8));
     steps.array(count * 2);
+    let mut holders = Vec::new();
     for request in requests {
         for (index, step) in request.iter().enumerate() {
             let key = *places.entry(step.place).or_insert_with(|| push(&mut keys, step.place));
@@ -66,6 +77,9 @@ pub(crate) fn call<'a>(
                 None => push(&mut actions, &step.action),
             } as f64;
             steps.numbers([key as f64, if index + 1 < request.len() { -action } else { action }]);
+            if step.action.needs_holder() {
+                holders.push(step.holder as f64);
+            }
         }
     }
 
@@ -78,16 +92,18 @@ pub(crate) fn call<'a>(
     }
 
     let Range { start, end } = if now.is_some() { 0..u64::MAX } else { setting.valid };
-    let mut argument = Packed(Vec::with_capacity(operations.0.len() + steps.0.len() + 36));
+    let mut argument = Packed(Vec::with_capacity(operations.0.len() + steps.0.len() + 48));
     argument.numbers([start as f64, end as f64]);
     argument.0.extend(operations.0);
     argument.0.extend(steps.0);
+    argument.array(holders.len());
+    argument.numbers(holders);
     argument.numbers(now.iter().flat_map(|now| [now.steady as f64, now.calendar as f64]));
 
     let size = keys.len() * (prefix.len() + Place::LENGTH) + argument.0.len();
-    let mut command = SCRIPT.command(keys.len(), size);
+    let mut command = SCRIPT.command(if several_slots { 1 } else { keys.len() }, size);
     let mut name = Vec::from(prefix);
-    for place in keys {
+    for place in keys.first().filter(|_| several_slots).into_iter().chain(&keys) {
         name.truncate(prefix.len());
         name.extend(place.name());
         command.arg(&name[..]);

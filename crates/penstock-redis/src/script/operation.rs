@@ -12,12 +12,12 @@ const CLOCK_LEEWAY: u64 = 2_000_000;
 /// What to do to a key.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Action {
-    /// Decides. Slots that it grants belong to `holder`.
-    Ask { limit: Limit, ask: Ask, holder: u64 },
+    /// Decides.
+    Ask { limit: Limit, ask: Ask },
     /// Applies a change that returns permits to a limit with a rate.
     GiveBack { limit: Limit, change: Change },
     /// Renews a holder's slots, or frees some or all of them.
-    Hold { holder: u64, before: u64, after: u64 },
+    Hold { before: u64, after: u64 },
     /// Forgets the usage.
     Forget,
 }
@@ -29,6 +29,7 @@ pub(crate) struct Setting {
     pub(crate) expected: u64,
     /// When it may run. Operations narrow this.
     pub(crate) valid: Range<u64>,
+    /// In milliseconds.
     pub(crate) slot_lifetime: u64,
 }
 
@@ -68,12 +69,20 @@ impl Operation {
 }
 
 impl Action {
+    pub(super) fn needs_holder(&self) -> bool {
+        match self {
+            Self::Ask { limit, .. } => limit.is_concurrency(),
+            Self::Hold { .. } => true,
+            Self::GiveBack { .. } | Self::Forget => false,
+        }
+    }
+
     pub(super) fn operation(&self, setting: &mut Setting) -> SmallVec<[f64; 13]> {
         let operation = match *self {
-            Self::Ask { ref limit, ask, holder } => decide(limit, ask, holder, setting),
+            Self::Ask { ref limit, ask } => decide(limit, ask, setting),
             Self::GiveBack { ref limit, change } => give_back(limit, change),
-            Self::Hold { holder, before, after } => {
-                Operation::new(Kind::Hold).and([holder, before, after, setting.slot_lifetime])
+            Self::Hold { before, after } => {
+                Operation::new(Kind::Hold).and([before, after, setting.slot_lifetime])
             }
             Self::Forget => Operation::new(Kind::Forget),
         };
@@ -81,7 +90,7 @@ impl Action {
     }
 }
 
-fn decide(limit: &Limit, ask: Ask, holder: u64, setting: &mut Setting) -> Operation {
+fn decide(limit: &Limit, ask: Ask, setting: &mut Setting) -> Operation {
     let cost = if ask.effect == Effect::Peek { 0 } else { ask.cost };
     let counting = |kind| {
         let most = limit.capacity().checked_sub(ask.cost.max(1));
@@ -93,7 +102,7 @@ fn decide(limit: &Limit, ask: Ask, holder: u64, setting: &mut Setting) -> Operat
         Mechanism::Sliding(window) => {
             counting(Kind::Sliding).and([window.period(), window.slice()])
         }
-        Mechanism::Concurrency(_) => counting(Kind::Slots).and([holder, setting.slot_lifetime]),
+        Mechanism::Concurrency(_) => counting(Kind::Slots).and([setting.slot_lifetime]),
     }
 }
 
@@ -124,7 +133,7 @@ fn give_back(limit: &Limit, change: Change) -> Operation {
         Mechanism::Sliding(window) => Operation::new(Kind::SlidingRefund)
             .and([permits])
             .and(receipt.map(|receipt| receipt.at.saturating_add(window.period()))),
-        // Slots are freed by `Action::Hold`. Here their key reads as empty, and stays as it is.
+        // Slots never come here, since `Action::Hold` frees them.
         Mechanism::Fixed(_) | Mechanism::Concurrency(_) => Operation::new(Kind::FixedRefund)
             .and([permits])
             .and(receipt.map(|receipt| receipt.mark)),

@@ -97,7 +97,21 @@ fn decode_short(limit: &Limit, bytes: [u8; 12]) -> Option<State> {
     })
 }
 
+fn decode_short_warm_up(bytes: [u8; 26]) -> Option<BucketState> {
+    let [full_at] = numbers(&bytes)?;
+    let [ticks, units, cold_ticks] =
+        bytes[8..].as_chunks().0.first_chunk()?.map(|it| u16::from_le_bytes(it).into());
+    let [coldness, cools_in, cold_in] =
+        bytes[14..].as_chunks().0.first_chunk()?.map(|it| u32::from_le_bytes(it).into());
+    let [cools_at, cold_at] = [cools_in, cold_in].map(|span: u64| CEILING.min(full_at + span));
+    let warmth = Some(Warmth { coldness, ticks: cold_ticks, cools_at, cold_at });
+    Some(BucketState { level: level(full_at, ticks, units, 0)?, warmth, ledger: None })
+}
+
 fn decode_bucket(bytes: &[u8]) -> Option<BucketState> {
+    if let Ok(short) = bytes.try_into() {
+        return decode_short_warm_up(short);
+    }
     let [full_at, ticks, units] = numbers(bytes)?;
     let (&decimals, rest) = bytes.get(24..)?.split_first()?;
     let warmth = numbers(rest).map(|[coldness, ticks, cools_at, cold_at]| Warmth {

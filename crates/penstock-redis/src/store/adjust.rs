@@ -24,7 +24,7 @@ impl Shared {
             let place = Place::new(adjustment.key, adjustment.limit);
             if receipt.is_none()
                 && self.on_failure == OnFailure::Local
-                && !self.redis.router.is_ready(self.batcher.lane_of(place))
+                && !self.redis.router.is_ready(self.batcher.slot_of(place))
             {
                 self.local.adjust(adjustment, self.fleet.member());
             }
@@ -40,17 +40,19 @@ impl Shared {
     pub(super) fn adjust_in_redis(&self, adjustment: &Adjustment<'_>) -> Option<Ticket> {
         let &Adjustment { key, limit, change, .. } = adjustment;
         let place = Place::new(key, limit);
-        let action = match change {
+        let step = match change {
             Change::Overspend(permits @ 1..) => {
                 let ask = Ask::charge(permits).with(Effect::Force);
                 let holder = if limit.is_concurrency() { self.slots.new_holder() } else { 0 };
-                Action::Ask { limit: limit.clone(), ask, holder }
+                Step { place, action: Action::Ask { limit: limit.clone(), ask }, holder }
             }
             _ if change.returned() == 0 => return None,
-            _ if limit.is_concurrency() => self.slots.free(change.receipt()?, change.returned()),
-            _ => Action::GiveBack { limit: limit.clone(), change },
+            _ if limit.is_concurrency() => {
+                self.slots.free(place, change.receipt()?, change.returned())
+            }
+            _ => Step::new(place, Action::GiveBack { limit: limit.clone(), change }),
         };
-        Some(self.batcher.submit_one(Step { place, action }))
+        Some(self.batcher.submit_one(step))
     }
 
     pub(super) fn reset(&self, key: Key, limits: &[Limit]) -> Done {
@@ -58,7 +60,7 @@ impl Shared {
         let forget = |limit| {
             let place = Place::new(key, limit);
             self.leases.void(place);
-            let ticket = self.batcher.submit_one(Step { place, action: Action::Forget });
+            let ticket = self.batcher.submit_one(Step::new(place, Action::Forget));
             self.forget_refusals_of(place);
             ticket
         };

@@ -1,6 +1,6 @@
 //! Deciding one request, whose claims may be kept in several places.
 //!
-//! Usually all are in one lane of Redis, and one script call charges all or none. Otherwise they
+//! Usually all are on one server or in one Cluster slot, and one script call charges all or none. Otherwise they
 //! are taken part by part: leases, this node's own limits, and then each Cluster slot. After a
 //! refusal, the parts before it are given back and those after it are only looked at.
 
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::batcher::Ticket;
 use super::leases::Block;
 use super::refusals::Stamp;
-use super::{Shared, is_in_redis, local};
+use super::{Shared, is_in_redis, local, slots};
 use crate::OnFailure;
 use crate::script::{Action, Place, Seen, Step};
 
@@ -25,7 +25,7 @@ pub(super) struct Attempt<'a, 'r> {
     shared: &'a Arc<Shared>,
     request: &'a mut Request<'r>,
     deadline: Instant,
-    /// The claims that Redis must decide, with those of one lane together.
+    /// The claims that Redis must decide, with those of one Cluster slot together.
     remote: SmallVec<[Remote; 1]>,
     /// What Redis saw of them, in that order.
     seen: SmallVec<[Seen; 1]>,
@@ -43,7 +43,7 @@ pub(super) struct Attempt<'a, 'r> {
 pub(super) struct Remote {
     pub(super) claim: usize,
     pub(super) place: Place,
-    lane: u16,
+    slot: u16,
     /// Who holds its slots, under a concurrency limit.
     holder: u64,
 }
@@ -154,14 +154,14 @@ impl<'a, 'r> Attempt<'a, 'r> {
                 continue;
             }
             let holder = if holds_slots(claim) { shared.slots.new_holder() } else { 0 };
-            let lane = shared.batcher.lane_of(place);
-            self.remote.push(Remote { claim: index, place, lane, holder });
+            let slot = shared.batcher.slot_of(place);
+            self.remote.push(Remote { claim: index, place, slot, holder });
         }
-        if self.remote.iter().any(|remote| remote.lane != self.remote[0].lane) {
+        if self.remote.iter().any(|remote| remote.slot != self.remote[0].slot) {
             // A limit on everyone goes last, so that one refused client never takes from the rest.
             let (everyone, claims) =
                 (shared.fleet.secret().digest().finish(), &self.request.claims);
-            self.remote.sort_by_key(|it| (claims[it.claim].key.client == everyone, it.lane));
+            self.remote.sort_by_key(|it| (claims[it.claim].key.client == everyone, it.slot));
         }
         own
     }
@@ -182,13 +182,13 @@ impl<'a, 'r> Attempt<'a, 'r> {
     }
 
     fn send_next_part(&mut self) {
-        while let Some(&Remote { lane, .. }) = self.remote.get(self.part.end) {
+        while let Some(&Remote { slot, .. }) = self.remote.get(self.part.end) {
             let rest = &self.remote[self.part.end..];
-            let length = rest.iter().take_while(|remote| remote.lane == lane).count();
+            let length = rest.iter().take_while(|remote| remote.slot == slot).count();
             self.part = self.part.end..self.part.end + length;
-            if self.shared.redis.router.is_ready(lane) {
+            if self.shared.redis.router.is_ready(slot) {
                 let steps = rest[..length].iter().map(|remote| self.step(remote)).collect();
-                self.ticket = Some(self.shared.batcher.submit(lane, steps, self.deadline));
+                self.ticket = Some(self.shared.batcher.submit(slot, steps, self.deadline));
                 return;
             }
             self.stand_in();
@@ -198,7 +198,7 @@ impl<'a, 'r> Attempt<'a, 'r> {
     fn step(&self, &Remote { claim, place, holder, .. }: &Remote) -> Step {
         let claim = &self.request.claims[claim];
         let (limit, ask) = (claim.limit.clone(), self.ask(claim.cost));
-        Step { place, action: Action::Ask { limit, ask, holder } }
+        Step { place, action: Action::Ask { limit, ask }, holder }
     }
 
     /// Works out the answers of the latest part from what the script saw.
@@ -313,8 +313,7 @@ impl<'a, 'r> Attempt<'a, 'r> {
         for &Remote { claim, place, holder, .. } in &self.remote[self.part.clone()] {
             if holder != 0 && self.effect() == Effect::Charge {
                 let before = self.request.claims[claim].cost;
-                let action = Action::Hold { holder, before, after: 0 };
-                self.shared.batcher.submit_one(Step { place, action });
+                self.shared.batcher.submit_one(slots::hold(place, holder, before, 0));
             }
         }
     }

@@ -1,9 +1,11 @@
 //! Putting concurrent requests into one script call.
 //!
 //! There is no timer. A request is sent at once unless two calls are already out, and those that
-//! gather meanwhile go together. A script's keys must share a slot, so a Cluster has a lane for
-//! each slot; any other Redis has one lane. Within a lane, requests run in the order given, unless
-//! Redis turns a call back to be sent again.
+//! gather meanwhile go together. They gather in a lane, of which a Cluster has one for each shard.
+//! Within a lane, requests run in the order given, unless Redis turns a call back to be sent again.
+//!
+//! A call for a shard cannot follow a redirection, which concerns only one of its slots. So if any
+//! of its keys is elsewhere, it does nothing, and its requests go to lanes of their own slots.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -12,12 +14,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use penstock::Clock;
+use redis::Value;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::client::{Call, closed};
+use crate::client::{Call, Purpose, closed};
 use crate::script::{self, Action, Place, Reply, SCRIPT, Seen, Setting, Step};
 use crate::{Error, Redis};
 
@@ -36,7 +39,7 @@ pub(super) type Outcome = Result<SmallVec<[Seen; 1]>, Error>;
 
 pub(super) struct Batcher {
     redis: Redis,
-    lanes: Mutex<FxHashMap<u16, Lane>>,
+    lanes: Mutex<FxHashMap<Lane, Queue>>,
     slot_lifetime: Duration,
     /// Releases of slots that failed, and when those slots lapse anyway.
     failed_releases: Mutex<Vec<(Step, Instant)>>,
@@ -45,7 +48,15 @@ pub(super) struct Batcher {
     origin: (Instant, i64),
 }
 
-struct Lane {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    /// The run of slots, all of one server, that begins with this one.
+    Shard(u16),
+    /// One slot of a Cluster, or all of any other Redis.
+    Slot(u16),
+}
+
+struct Queue {
     waiting: VecDeque<Job>,
     senders: usize,
     /// The latest deadline of any request so far.
@@ -53,6 +64,7 @@ struct Lane {
 }
 
 struct Job {
+    slot: u16,
     steps: Steps,
     deadline: Instant,
     /// Set for a release of slots, the one thing that is safe to send twice.
@@ -87,7 +99,8 @@ impl Batcher {
         Instant::now() + (timeout - MARGIN.min(timeout / 10))
     }
 
-    pub(super) fn lane_of(&self, place: Place) -> u16 {
+    /// The Cluster slot of `place`. Any other Redis counts as one slot.
+    pub(super) fn slot_of(&self, place: Place) -> u16 {
         if self.redis.router.is_cluster() { place.slot() } else { 0 }
     }
 
@@ -97,38 +110,45 @@ impl Batcher {
 
     /// Queues one step by itself.
     pub(super) fn submit_one(self: &Arc<Self>, step: Step) -> Ticket {
-        let (lane, deadline) = (self.lane_of(step.place), self.deadline());
+        let (slot, deadline) = (self.slot_of(step.place), self.deadline());
         let is_release = matches!(step.action, Action::Hold { after: 0, .. });
         let resend_until = is_release.then(|| deadline + self.slot_lifetime);
-        self.queue(lane, Steps::from_buf([step]), deadline, resend_until)
+        self.begin(slot, Steps::from_buf([step]), deadline, resend_until)
     }
 
     /// Tries the failed releases again, so that their slots need not wait to lapse.
     pub(super) fn resend_releases(self: &Arc<Self>) {
         let failed = std::mem::take(&mut *self.failed_releases.lock());
         for (step, until) in failed.into_iter().filter(|&(_, until)| Instant::now() < until) {
-            let lane = self.lane_of(step.place);
-            self.queue(lane, Steps::from_buf([step]), self.deadline(), Some(until));
+            let slot = self.slot_of(step.place);
+            self.begin(slot, Steps::from_buf([step]), self.deadline(), Some(until));
         }
     }
 
     /// Queues steps that are charged together or not at all.
-    pub(super) fn submit(self: &Arc<Self>, lane: u16, steps: Steps, deadline: Instant) -> Ticket {
-        self.queue(lane, steps, deadline, None)
+    pub(super) fn submit(self: &Arc<Self>, slot: u16, steps: Steps, deadline: Instant) -> Ticket {
+        self.begin(slot, steps, deadline, None)
     }
 
-    fn queue(
+    fn begin(
         self: &Arc<Self>,
-        lane: u16,
+        slot: u16,
         steps: Steps,
         deadline: Instant,
         resend_until: Option<Instant>,
     ) -> Ticket {
         let (answer, ticket) = oneshot::channel();
+        let lane = self.redis.router.shard_of(slot).map_or(Lane::Slot(slot), Lane::Shard);
+        self.queue(lane, Job { slot, steps, deadline, resend_until, answer });
+        Ticket(ticket)
+    }
+
+    fn queue(self: &Arc<Self>, lane: Lane, job: Job) {
+        let deadline = job.deadline;
         let mut lanes = self.lanes.lock();
-        let new = || Lane { waiting: VecDeque::new(), senders: 0, latest: deadline };
-        let Lane { waiting, senders, latest } = lanes.entry(lane).or_insert_with(new);
-        waiting.push_back(Job { steps, deadline, resend_until, answer });
+        let new = || Queue { waiting: VecDeque::new(), senders: 0, latest: deadline };
+        let Queue { waiting, senders, latest } = lanes.entry(lane).or_insert_with(new);
+        waiting.push_back(job);
         // A request that has been to another slot first must not wait out a younger call.
         let is_pressed = deadline + MARGIN / 2 < *latest;
         *latest = deadline.max(*latest);
@@ -138,10 +158,9 @@ impl Batcher {
             drop(lanes);
             self.redis.runtime.spawn(self.clone().drain(lane));
         }
-        Ticket(ticket)
     }
 
-    async fn drain(self: Arc<Self>, lane: u16) {
+    async fn drain(self: Arc<Self>, lane: Lane) {
         let mut is_first = true;
         while let Some(jobs) = self.take(lane, is_first) {
             self.run(lane, jobs).await;
@@ -150,10 +169,10 @@ impl Batcher {
     }
 
     /// The next call's requests, or `None` if this sender is no longer needed.
-    fn take(&self, lane: u16, is_first: bool) -> Option<Vec<Job>> {
+    fn take(&self, lane: Lane, is_first: bool) -> Option<Vec<Job>> {
         let mut lanes = self.lanes.lock();
         let Entry::Occupied(mut entry) = lanes.entry(lane) else { return None };
-        let Lane { waiting, senders, .. } = entry.get_mut();
+        let Queue { waiting, senders, .. } = entry.get_mut();
         if !waiting.is_empty() && (is_first || *senders <= CALLS || waiting.len() >= FULL) {
             return Some(waiting.drain(..waiting.len().min(FULL)).collect());
         }
@@ -164,14 +183,16 @@ impl Batcher {
         None
     }
 
-    async fn run(&self, lane: u16, mut jobs: Vec<Job>) {
+    async fn run(self: &Arc<Self>, lane: Lane, mut jobs: Vec<Job>) {
         let now = Instant::now();
         for late in jobs.extract_if(.., |job| job.deadline <= now) {
             let error = Error::Unavailable("requests come faster than Redis answers".into());
             self.answer(late, Err(error));
         }
         let Some(deadline) = jobs.iter().map(|job| job.deadline).min() else { return };
-        let mut reply = self.call(lane, &jobs, deadline).await;
+        let Some(mut reply) = self.call(lane, &jobs, deadline).await.transpose() else {
+            return jobs.into_iter().for_each(|job| self.queue(Lane::Slot(job.slot), job));
+        };
         for job in jobs {
             let steps = &job.steps;
             let outcome = reply.as_mut().map_err(|error| error.clone()).and_then(|reply| {
@@ -192,8 +213,20 @@ impl Batcher {
     }
 
     /// Runs the script, and again if it did nothing because Redis's clock was not where we thought.
-    async fn call(&self, slot: u16, jobs: &[Job], deadline: Instant) -> Result<Reply, Error> {
-        let router = &self.redis.router;
+    ///
+    /// `None` if a shard has turned the call back.
+    async fn call(
+        &self,
+        lane: Lane,
+        jobs: &[Job],
+        deadline: Instant,
+    ) -> Result<Option<Reply>, Error> {
+        let (Redis { router, prefix, .. }, slot) = (&self.redis, jobs[0].slot);
+        let several_slots = jobs.iter().any(|job| job.slot != slot);
+        let purpose = match lane {
+            Lane::Shard(_) => Purpose::ShardDecisions,
+            Lane::Slot(_) => Purpose::Decisions,
+        };
         let mut lead = router.clock_lead(slot);
         loop {
             let on_redis = |instant| (self.unix_micros(instant) + lead).max(0) as u64;
@@ -201,18 +234,21 @@ impl Batcher {
             let setting = Setting {
                 expected: manual.map_or_else(|| on_redis(Instant::now()), |now| now.calendar),
                 valid: 0..on_redis(deadline),
-                slot_lifetime: self.slot_lifetime.as_micros() as u64,
+                slot_lifetime: self.slot_lifetime.as_millis() as u64,
             };
             let requests = jobs.iter().map(|job| &job.steps[..]);
-            let command = &script::call(requests, &self.redis.prefix, setting, manual);
-            let call = Call { slot, command, script: Some(&SCRIPT), is_decision: true, deadline };
-            let reply = Reply::parse(router.send(call).await?).ok_or_else(unreadable)?;
+            let command = &script::call(requests, prefix, several_slots, setting, manual);
+            let call = Call { slot, command, script: Some(&SCRIPT), purpose, deadline };
+            let reply = match router.send(call).await? {
+                Value::Nil if purpose == Purpose::ShardDecisions => return Ok(None),
+                value => Reply::parse(value).ok_or_else(unreadable)?,
+            };
 
             let now = Instant::now();
             lead = reply.redis_time as i64 - self.unix_micros(now);
             router.set_clock_lead(slot, lead);
             if reply.has_run() {
-                return Ok(reply);
+                return Ok(Some(reply));
             } else if now >= deadline {
                 return Err(Error::Unavailable("Redis did not get to the request in time".into()));
             }

@@ -11,7 +11,7 @@ use penstock::store::Secret;
 use redis::cmd;
 use tokio::time::Instant;
 
-use crate::client::{Call, read, slot_of};
+use crate::client::{Call, Purpose, read, slot_of};
 use crate::{Error, Redis, Script};
 
 /// A node that has not been heard from for this long is no longer counted.
@@ -100,7 +100,7 @@ impl View {
             slot: slot_of(key.as_bytes()),
             command: &command,
             script: Some(&HEARTBEAT),
-            is_decision: false,
+            purpose: Purpose::Command,
             deadline: Instant::now() + redis.router.dialer.patience,
         };
         let (secret, rank, nodes, was_missing): (Vec<u8>, u32, u32, bool) =

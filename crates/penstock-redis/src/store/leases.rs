@@ -144,8 +144,9 @@ impl Shared {
     pub(super) fn lease_if_hot(self: &Arc<Self>, place: Place, claim: &Claim<'_>) {
         let Some((block, size)) = self.leases.open(place, claim, self.now()) else { return };
         let ask = Ask { patience: Patience::QueueUpTo(0), reserve: true, ..Ask::charge(size) };
-        let action = Action::Ask { limit: block.limit.clone(), ask, holder: 0 };
-        let (shared, mut ticket) = (self.clone(), self.batcher.submit_one(Step { place, action }));
+        let action = Action::Ask { limit: block.limit.clone(), ask };
+        let (shared, mut ticket) =
+            (self.clone(), self.batcher.submit_one(Step::new(place, action)));
         self.redis.runtime.spawn(async move {
             let seen = ticket.outcome().await.ok().and_then(|mut seen| seen.pop());
             let grant = seen.map(|seen| seen.charge(&block.limit, ask));

@@ -142,6 +142,11 @@ impl RedisStore {
 }
 
 impl Shared {
+    /// This node's time, in microseconds.
+    fn now(&self) -> u64 {
+        self.clock.now().steady
+    }
+
     fn stats(&self) -> &Stats {
         &self.redis.router.dialer.stats
     }

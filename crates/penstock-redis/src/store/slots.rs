@@ -26,6 +26,11 @@ struct Held {
     renewed: Instant,
 }
 
+/// The step that leaves `holder`, who had `before` slots, with `after`.
+pub(super) fn hold(place: Place, holder: u64, before: u64, after: u64) -> Step {
+    Step { place, action: Action::Hold { before, after }, holder }
+}
+
 impl Slots {
     pub(super) fn new(lifetime: Duration) -> Self {
         let next_holder = AtomicU64::new(random_id());
@@ -43,16 +48,16 @@ impl Slots {
     }
 
     /// Stops renewing `count` of the receipt's slots, and returns what frees them in Redis.
-    pub(super) fn free(&self, receipt: Receipt, count: u64) -> Action {
+    pub(super) fn free(&self, place: Place, receipt: Receipt, count: u64) -> Step {
         let (holder, mut all) = (receipt.mark, self.held.lock());
         let Some(held) = all.remove(&holder) else {
-            return Action::Hold { holder, before: receipt.permits, after: 0 };
+            return hold(place, holder, receipt.permits, 0);
         };
         let (before, after) = (held.count, held.count.saturating_sub(count));
         if after > 0 {
             all.insert(holder, Held { count: after, ..held });
         }
-        Action::Hold { holder, before, after }
+        hold(place, holder, before, after)
     }
 
     /// Renews those that are due, or all, which puts them back in a Redis that has lost them.
@@ -61,8 +66,7 @@ impl Slots {
         // The lock is held throughout, so that no renewal is queued behind its own release.
         for (&holder, held) in self.held.lock().iter_mut() {
             if all || now.duration_since(held.renewed) >= self.renew_every {
-                let action = Action::Hold { holder, before: held.count, after: held.count };
-                batcher.submit_one(Step { place: held.place, action });
+                batcher.submit_one(hold(held.place, holder, held.count, held.count));
                 held.renewed = now;
             }
         }

@@ -16,11 +16,6 @@ const BEAT_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_FAREWELL: Duration = Duration::from_secs(1);
 
 impl Shared {
-    /// This node's time, in microseconds.
-    pub(super) fn now(&self) -> u64 {
-        self.clock.now().steady
-    }
-
     /// Tries once to join, and leaves the rest to tasks. Fails only for what time will not mend.
     pub(super) async fn start(self: Arc<Self>) -> Result<(), Error> {
         let mut discovery = Discovery::new(self.redis.router.clone());

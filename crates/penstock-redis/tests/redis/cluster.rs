@@ -1,4 +1,5 @@
 use std::thread;
+use std::time::Duration;
 
 use penstock::store::{Claim, Key, Request, Scope, Store};
 use penstock::{Decision, Limit};
@@ -118,6 +119,45 @@ fn a_slot_is_followed_through_each_stage_of_its_move() {
     assert_counted();
     assert_counted();
     assert_eq!(store.health().degraded, 0);
+}
+
+#[test]
+fn a_shards_slots_share_calls_and_stay_exact_while_one_moves() {
+    let cluster = RedisCluster::start();
+    let store = open(patient(&cluster.url()).slot_lifetime(Duration::from_secs(3600)));
+    let limit = Limit::concurrency(100);
+    // Every user takes one more slot, all in one batch.
+    let mut left = 100;
+    let mut assert_counted = || {
+        let request = |user: u32| {
+            let client = store.secret().digest().part(&user.to_le_bytes()).finish();
+            Request::new([Claim::new(Key { client, scope: Scope::named("r") }, &limit, 1)])
+        };
+        let mut requests: Vec<_> = (0..600).map(request).collect();
+        block_on(store.decide(&mut requests));
+        left -= 1;
+        assert!(requests.iter().all(|request| request.claims[0].decision.remaining() == left));
+    };
+    assert_counted();
+    assert!(store.health().calls < 400, "{:?}", store.health());
+    let key = usage_keys(&cluster.servers[0]).swap_remove(0);
+
+    let [from, to] = [&cluster.servers[0], &cluster.servers[1]];
+    let slot = from.cli(&format!("CLUSTER KEYSLOT {key}"));
+    to.cli(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+    from.cli(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+    // The holders outgrow a list, which cannot become a set just now.
+    (0..17).for_each(|_| assert_counted());
+    assert_eq!(from.cli(&format!("TYPE {key}")), "string");
+    for key in from.cli(&format!("CLUSTER GETKEYSINSLOT {slot} 600")).lines() {
+        from.cli(&format!("MIGRATE 127.0.0.1 {} {key} 0 9000", to.address().port()));
+        assert_counted();
+    }
+    for server in [to, from] {
+        server.cli(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+    }
+    (0..2).for_each(|_| assert_counted());
+    assert_eq!((to.cli(&format!("TYPE {key}")), store.health().degraded), ("zset".into(), 0));
 }
 
 #[test]

@@ -78,6 +78,15 @@ fn the_stored_format_is_as_documented() {
         (Limit::of("5/h").time_zone("UTC"), [doubles(&[noon + hour]), vec![2, 0, 0, 0]].concat()),
         (Limit::of("7/s").burst(5), [doubles(&[noon + 285_714.0]), vec![2, 0, 7, 0]].concat()),
         (Limit::of("0.7/s").burst(5), [doubles(&[noon + 2_857_142.0, 6.0, 7.0]), vec![1]].concat()),
+        (
+            Limit::of("10/s").burst(5).warm_up(Duration::from_secs(1)),
+            [
+                doubles(&[noon + 520_000.0]),
+                vec![0, 0, 10, 0, 0, 0],
+                [800_000, 300_001, 300_001].map(u32::to_le_bytes).concat(),
+            ]
+            .concat(),
+        ),
     ] {
         let limiter = store.limiter("r", limit).unwrap();
         assert!(block_on(limiter.check_n("a", 2)).is_allowed());
@@ -101,7 +110,7 @@ fn a_value_that_penstock_did_not_write_causes_no_panic_and_a_reset_clears_it() {
             let doubles = std::iter::repeat_with(|| random.choice(numbers).unwrap());
             let mut value: Vec<u8> = doubles.take(10).flat_map(f64::to_le_bytes).collect();
             value.insert(24, random.choice([0, 0, 1, 255]).unwrap());
-            value.truncate(random.choice([0, 5, 12, 12, 16, 24, 25, 41, 57, 73]).unwrap());
+            value.truncate(random.choice([0, 5, 12, 12, 16, 24, 25, 26, 41, 57, 73]).unwrap());
             block_on(store.redis().run::<()>(key, cmd("SET").arg(key).arg(value))).unwrap();
             drop(block_on(limiter.reserve("a", 1)).map(StorePermit::cancel));
         }

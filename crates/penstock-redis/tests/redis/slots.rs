@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use penstock::Limit;
 use penstock_harness::redis::RedisServer;
 use penstock_harness::wait;
@@ -26,6 +27,27 @@ fn a_live_holder_keeps_its_slot_and_a_dead_ones_lapses() {
     wait::until("the slot lapses", || free() == 1);
     thread::sleep(LIFETIME);
     assert_eq!(free(), 1);
+}
+
+#[test]
+fn slots_are_counted_as_holders_grow_from_a_list_to_a_set_and_leave() {
+    let server = RedisServer::start();
+    let [live, dead] = fleet(&patient(&server.url()).slot_lifetime(LIFETIME));
+    let [here, there] = [&live, &dead].map(|it| it.limiter("r", Limit::concurrency(40)).unwrap());
+    let free = || block_on(here.peek("a")).remaining();
+    let form = || server.cli(&format!("TYPE {}", usage_keys(&server)[0]));
+    let _lost = block_on(there.enter("a")).unwrap();
+    let mut kept: Vec<_> = (0..15).map(|_| block_on(here.enter("a")).unwrap()).collect();
+    assert_eq!((free(), form()), (24, "string".into()));
+    kept.extend(block_on(join_all((0..30).map(|_| here.enter("a")))).into_iter().flatten());
+    assert_eq!((kept.len(), free(), form()), (39, 0, "zset".into()));
+
+    block_on(dead.leave());
+    wait::until("the dead node's slot lapses", || free() == 1);
+    while kept.pop().is_some() {
+        assert_eq!(free(), 40 - kept.len() as u64);
+    }
+    assert_eq!(usage_keys(&server), [""; 0]);
 }
 
 #[test]

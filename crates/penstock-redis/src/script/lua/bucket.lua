@@ -7,6 +7,10 @@ local function read_bucket(state)
   if size == SHORT then
     local full_at, ticks, units = unpack_state('<dHH', state)
     return full_at, ticks, units, 0
+  elseif size == 26 then
+    local full_at, ticks, units, cold_ticks, coldness, cools_in, cold_in =
+      unpack_state('<dHHHI4I4I4', state)
+    return full_at, ticks, units, 0, nil, nil, coldness, cold_ticks, full_at + cools_in, full_at + cold_in
   end
   local full_at, ticks, units, decimals = unpack_state('<dddB', state)
   local since, charged
@@ -19,14 +23,18 @@ end
 local function write_bucket(full_at, ticks, units, decimals, since, charged,
                             coldness, cold_ticks, cools_at, cold_at)
   local idle_at = ticks > 0 and full_at + 1 or full_at
-  if coldness then
-    return pack(since and '<dddBdddddd' or '<dddBdddd', full_at, ticks, units, decimals,
-                coldness, cold_ticks, cools_at, cold_at, since, charged),
-           cold_at > idle_at and cold_at or idle_at
-  elseif since or decimals > 0 or units > 65535 then
+  local is_small = not since and decimals == 0 and units <= 65535
+  if not coldness then
+    if is_small then return pack('<dHH', full_at, ticks, units), idle_at end
     return pack(since and '<dddBdd' or '<dddB', full_at, ticks, units, decimals, since, charged), idle_at
   end
-  return pack('<dHH', full_at, ticks, units), idle_at
+  if cold_at > idle_at then idle_at = cold_at end
+  if is_small and coldness < 2 ^ 32 and cold_at - full_at < 2 ^ 32 then
+    return pack('<dHHHI4I4I4', full_at, ticks, units, cold_ticks, coldness,
+                cools_at - full_at, cold_at - full_at), idle_at
+  end
+  return pack(since and '<dddBdddddd' or '<dddBdddd', full_at, ticks, units, decimals,
+              coldness, cold_ticks, cools_at, cold_at, since, charged), idle_at
 end
 
 -- The level that owes as many permits at another count.
@@ -48,8 +56,15 @@ end
 
 -- How much longer than one gap each the permits take that warm a bucket up from `coldness`.
 local function cold_area(coldness, warm_up)
-  local twice_above_half = 2 * coldness - warm_up
-  return twice_above_half > 0 and multiply_divide(twice_above_half, twice_above_half, 2 * warm_up) or 0
+  local side, divisor = 2 * coldness - warm_up, 2 * warm_up
+  if side <= 0 then return 0 end
+  if warm_up > 2 ^ 34 then return (multiply_divide(side, side, divisor)) end
+  -- The same, but quicker: up to four hours, long division in two digits stays below 2^53.
+  local low = side % 2 ^ 17
+  local upper = (side - low) / 2 ^ 17 * side
+  local carry = upper % divisor
+  local lower = carry * 2 ^ 17 + low * side
+  return (upper - carry) / divisor * 2 ^ 17 + (lower - lower % divisor) / divisor
 end
 
 -- Grants while the debt is at most `most`. A `cost` of zero charges nothing, and any other takes
@@ -98,12 +113,15 @@ local function bucket(units, decimals, most, most_ticks, cost, price, price_tick
     coldness, cold_ticks = coldness - price, cold_ticks - price_ticks
     if cold_ticks < 0 then coldness, cold_ticks = coldness - 1, cold_ticks + units end
     if coldness < 0 then coldness, cold_ticks = 0, 0 end
-    full_at = math.min(full_at + (area_before - cold_area(coldness, warm_up)), CEILING)
+    full_at = full_at + (area_before - cold_area(coldness, warm_up))
+    if full_at > CEILING then full_at = CEILING end
 
     cools_at = full_at + three_gaps + (ticks + three_gaps_ticks >= units and 2 or 1)
-    cold_at = math.max(cools_at, (ticks > 0 and full_at + 1 or full_at) + (warm_up - coldness))
-    return state, true, write_bucket(full_at, ticks, units, decimals, since, charged, coldness, cold_ticks,
-                                     math.min(cools_at, CEILING), math.min(cold_at, CEILING))
+    cold_at = (ticks > 0 and full_at + 1 or full_at) + (warm_up - coldness)
+    if cools_at > CEILING then cools_at = CEILING end
+    if cold_at < cools_at then cold_at = cools_at elseif cold_at > CEILING then cold_at = CEILING end
+    return state, true, write_bucket(full_at, ticks, units, decimals, since, charged,
+                                     coldness, cold_ticks, cools_at, cold_at)
   end
 end
 

@@ -12,13 +12,19 @@ for index = 1, #operations do
   transitions[index] = kinds[operation[1]](unpack(operation, 2))
 end
 
-local keys, states = KEYS, nil
-if #keys <= 4000 then
+-- Declared keys must share a slot. Those of several slots of a shard come as arguments instead.
+local keys, states = ARGV[1] and ARGV or KEYS, nil
+if keys == KEYS and #keys <= 4000 then
   states = call('MGET', unpack(keys))
 else
-  -- More than Lua can pass to one call.
+  -- One by one, too, if they are more than Lua can pass to one call.
+  local read = keys == KEYS and call or redis.pcall
   states = {}
-  for index = 1, #keys do states[index] = call('MGET', keys[index])[1] end
+  for index = 1, #keys do
+    states[index] = read('MGET', keys[index])[1]
+    -- Redis will not touch a key that is another shard's, or is moving there. Nothing has run yet.
+    if states[index] == nil then return nil end
+  end
 end
 
 -- A step is a key's index and a transition's, which is negative if the request has more steps.
@@ -41,7 +47,7 @@ for step = 1, #steps / 2 do
       if idle_at then
         states[key], idle_times[key] = state, idle_at
       elseif state then
-        state()
+        states[key], idle_times[key] = state()
       end
       if deferred_size == 0 then break end
       deferred_size = deferred_size - 3

@@ -6,7 +6,8 @@
 --     transition(state, key) -> seen, granted, next_state, idle_at
 --
 -- `state` is the key's string, or false. `seen` goes back to Rust, which works out the answer from
--- it. `next_state` is kept until `idle_at`, if every step of the request was granted.
+-- it. `next_state` is kept until `idle_at`, if every step of the request was granted. A key that is
+-- not a string has a function in its place, which makes the change and returns those two.
 --
 -- Numbers are doubles, so all stay at or below CEILING, where they are exact.
 local CEILING = 2 ^ 53 - 1
@@ -14,7 +15,8 @@ local CEILING = 2 ^ 53 - 1
 local SHORT = 12
 local call, pack, unpack_state, format = redis.call, struct.pack, struct.unpack, string.format
 
-local valid_from, valid_until, operations, steps, now, calendar = cmsgpack.unpack(ARGV[1])
+local valid_from, valid_until, operations, steps, holders, now, calendar =
+  cmsgpack.unpack(table.remove(ARGV))
 
 local time = call('TIME')
 local redis_now = time[1] * 1000000 + time[2]
