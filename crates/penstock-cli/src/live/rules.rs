@@ -95,7 +95,7 @@ impl LiveRules {
             status: Mutex::new(Status { since: timestamp(&clock), ..Status::default() }),
             file: file.map(|file| Arc::new(Mutex::new(file))),
             alerts: Mutex::new(settings.alerts.clone()),
-            history: History(registry),
+            history: History::new(registry, clock.clone()),
             pushed: Default::default(),
             gate,
             settings,
@@ -256,11 +256,7 @@ impl LiveRules {
 
     async fn switch(&self, pushed: &mut Pushed, versions: &Versions) -> Result<Vec<String>, Error> {
         let Some(version) = versions.current() else {
-            let mut notes = pushed.shelved.take().map_or(Vec::new(), |own| self.enforce(own, None));
-            if versions.versions.is_empty() {
-                notes.push("the store no longer has any pushed rules; was it emptied?".to_owned());
-            }
-            return Ok(notes);
+            return Ok(pushed.shelved.take().map_or(Vec::new(), |own| self.enforce(own, None)));
         };
         let config = Config { settings: self.settings.clone(), policy: self.open(version).await? };
         let mut notes = config.warnings();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use hashbrown::HashTable;
-use penstock::store::{Client, Registry, Revision, StoreError};
+use penstock::store::{Assignment, Client, Registry, Revision, StoreError};
 
 use super::Assignments;
 
@@ -50,7 +50,8 @@ impl TierMirror {
         &self.copy
     }
 
-    /// Takes in all that has been assigned. If the store fails, the copy keeps what it has.
+    /// Takes in all that has been assigned. If the store fails, the copy keeps what it has, and if
+    /// the store has lost assignments, the copy is put back into it.
     pub async fn catch_up(&mut self) -> Result<(), StoreError> {
         loop {
             match self.registry.changes(self.revision).await? {
@@ -69,6 +70,10 @@ impl TierMirror {
     /// Builds the new copy aside, so that no key is without its tier meanwhile.
     async fn copy_all(&mut self) -> Result<(), StoreError> {
         let revision = self.registry.revision().await?;
+        if self.registry.restore(self.revision, &|| self.copy.all()).await? {
+            tracing::warn!("the store had lost tier assignments, so they were put back");
+            return Ok(());
+        }
         let (mut shards, mut cursor) = (vec![Shard::default(); SHARDS], Some(0));
         while let Some(from) = cursor {
             let page = self.registry.scan(from).await?;
@@ -76,6 +81,10 @@ impl TierMirror {
                 .iter()
                 .for_each(|(key, tier)| shards[shard_of(*key)].set(*key, Some(tier)));
             cursor = page.next;
+        }
+        // The store may have been emptied during the scan.
+        if self.registry.changes(revision).await?.is_none() {
+            return Ok(());
         }
         let is_empty = shards.iter().all(|shard| shard.members.is_empty());
         if !self.copy.is_empty.swap(is_empty, Relaxed) && is_empty {
@@ -100,6 +109,19 @@ impl AssignedTiers {
             }
         }
         counts
+    }
+
+    fn all(&self) -> Vec<Assignment> {
+        let mut tiers = BTreeMap::<_, Vec<_>>::new();
+        for shard in &self.shards {
+            let shard = shard.read().unwrap_or_else(PoisonError::into_inner);
+            for (place, (tier, _)) in shard.tiers.iter().enumerate() {
+                let members = shard.members.iter().filter(|member| member.1 as usize == place);
+                let keys = members.map(|member| Client(u128::from_le_bytes(member.0)));
+                tiers.entry(tier.to_string()).or_default().extend(keys);
+            }
+        }
+        tiers.into_iter().map(|(tier, keys)| Assignment { tier: Some(tier), keys }).collect()
     }
 
     fn set(&self, keys: &[Client], tier: Option<&str>) {

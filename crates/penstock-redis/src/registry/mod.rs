@@ -2,7 +2,8 @@
 //!
 //! Assignments are a hash from digest to tier, and a stream of the latest changes to it. The
 //! stream's ids are the revisions. Ids come from Redis's clock and are never used twice, so a node
-//! whose last change is no longer there knows that it fell behind, or that a failover lost it.
+//! whose last change is no longer there knows that it fell behind, or that Redis has lost it.
+//! In that case it puts its own copy back.
 
 use std::sync::LazyLock;
 
@@ -20,7 +21,11 @@ const CHANGES_KEPT: usize = 1000;
 const CHANGES_READ: usize = 32;
 const PAGE_KEYS: usize = 2000;
 
-static ASSIGN: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("assign.lua")));
+static ASSIGN: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), include_str!("assign.lua"))));
+static RESTORE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!(include_str!("prelude.lua"), include_str!("restore.lua")))
+});
 static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("replace.lua")));
 
 /// An entry of the stream: its id, then `tier`, the tier or no text, `keys`, and the digests.
@@ -30,6 +35,11 @@ impl RedisStore {
     /// In the slot of the fleet's secret, so that a script can check the secret as it writes.
     fn fleet_key(&self, name: &str) -> String {
         self.redis().key("fleet", "", name)
+    }
+
+    /// All are in one slot, so that a Cluster keeps or loses them together.
+    fn document_key(&self, name: &str) -> String {
+        self.redis().key("document", "", name)
     }
 
     /// `direction` is `XRANGE` or `XREVRANGE`.
@@ -53,8 +63,7 @@ impl Registry for RedisStore {
             let keys = ["tiers", "changes", "secret"].map(|name| self.fleet_key(name));
             let tier = assignment.tier.as_deref().unwrap_or_default();
             for chunk in assignment.keys.chunks(CHANGE_KEYS) {
-                let digests: Vec<_> = chunk.iter().flat_map(|key| key.0.to_le_bytes()).collect();
-                let arguments = (tier, digests, &secret.0[..], CHANGES_KEPT);
+                let arguments = (&secret.0[..], CHANGES_KEPT, tier, digests(chunk));
                 self.redis()
                     .eval::<()>(&ASSIGN, &keys.each_ref().map(String::as_str), arguments)
                     .await?;
@@ -86,19 +95,53 @@ impl Registry for RedisStore {
 
     fn changes(&self, since: Revision) -> Answer<'_, Option<Vec<(Revision, Assignment)>>> {
         Pending::new(async move {
-            let from = format!("{}-{}", since.0 >> 64, since.0 as u64);
-            let mut changes = self.entries("XRANGE", [&from, "+"], CHANGES_READ).await?;
+            let mut changes = self.entries("XRANGE", [&id_of(since), "+"], CHANGES_READ).await?;
             Ok(match changes.first() {
                 None if since == Revision::default() => Some(changes),
-                Some((first, _)) if *first == since => Some(changes.split_off(1)),
+                // A change of no keys marks where all were put back.
+                Some((first, _)) if *first == since => Some(changes.split_off(1))
+                    .filter(|later| later.iter().all(|(_, change)| !change.keys.is_empty())),
                 _ => None,
             })
         })
     }
 
+    fn restore<'a>(
+        &'a self,
+        revision: Revision,
+        copy: &'a (dyn Fn() -> Vec<Assignment> + Sync),
+    ) -> Answer<'a, bool> {
+        Pending::new(async move {
+            let (redis, secret, id) = (self.redis(), self.secret(), id_of(revision));
+            let keys = ["tiers", "changes", "secret", "restored", &format!("draft:{id}")]
+                .map(|name| self.fleet_key(name));
+            let keys = keys.each_ref().map(String::as_str);
+            let step = |tier: &str, chunk: &[Client], total: Option<usize>| {
+                let arguments =
+                    (&secret.0[..], CHANGES_KEPT, tier.to_owned(), digests(chunk), &id, total);
+                redis.eval::<bool>(&RESTORE, &keys, arguments)
+            };
+            if revision == Revision::default() || !step("", &[], None).await? {
+                return Ok(false);
+            }
+            let mut total = 0;
+            for Assignment { tier, keys } in copy() {
+                for chunk in keys.chunks(CHANGE_KEYS) {
+                    if !step(tier.as_deref().unwrap_or_default(), chunk, None).await? {
+                        // Another node has finished first.
+                        return Ok(true);
+                    }
+                }
+                total += keys.len();
+            }
+            step("", &[], Some(total)).await?;
+            Ok(true)
+        })
+    }
+
     fn read<'a>(&'a self, name: &'a str) -> Answer<'a, Option<String>> {
         Pending::new(async move {
-            let key = self.redis().key("document", name, "");
+            let key = self.document_key(name);
             Ok(self.redis().run(&key, cmd("GET").arg(&key)).await?)
         })
     }
@@ -110,7 +153,7 @@ impl Registry for RedisStore {
         new: Option<&'a str>,
     ) -> Answer<'a, bool> {
         Pending::new(async move {
-            let key = self.redis().key("document", name, "");
+            let key = self.document_key(name);
             let arguments = (old.is_some(), old.unwrap_or_default(), new);
             Ok(self.redis().eval(&REPLACE, &[&key], arguments).await?)
         })
@@ -127,6 +170,14 @@ fn change((id, (_, tier, _, digests)): Entry) -> Result<(Revision, Assignment), 
     let revision = revision.ok_or_else(|| StoreError(format!("`{id}` is not a stream's id")))?;
     let tier = Some(tier).filter(|tier| !tier.is_empty());
     Ok((Revision(revision), Assignment { tier, keys: clients(&digests).collect() }))
+}
+
+fn id_of(Revision(revision): Revision) -> String {
+    format!("{}-{}", revision >> 64, revision as u64)
+}
+
+fn digests(clients: &[Client]) -> Vec<u8> {
+    clients.iter().flat_map(|client| client.0.to_le_bytes()).collect()
 }
 
 fn clients(digests: &[u8]) -> impl Iterator<Item = Client> {

@@ -1,7 +1,9 @@
--- A node's heartbeat. Returns the fleet's secret, the node's rank, how many are alive, and 1 if the
--- node was not among them.
+-- A node's heartbeat. Returns the fleet's secret and the millisecond at which Redis first had it, 1
+-- if the node has put that back, its rank, how many are alive, and 1 if it was not among them.
 local nodes, secret = KEYS[1], KEYS[2]
-local id, offered_secret, lifetime = ARGV[1], ARGV[2], ARGV[3]
+local id, lifetime, offered, offered_since = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+-- For this long a new secret gives way to an older one, with which the tiers were assigned.
+local PROBATION = 10000
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -10,10 +12,17 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local is_new = redis.call('ZADD', nodes, string.format('%d', now + lifetime), id)
 redis.call('ZREMRANGEBYSCORE', nodes, '-inf', string.format('%d', now))
 redis.call('PEXPIRE', nodes, lifetime)
-redis.call('SET', secret, offered_secret, 'NX')
+
+local stored = redis.call('GET', secret)
+local since = stored and tonumber(stored:sub(17)) or 0
+local is_put_back = offered_since and (not stored or offered_since < since and now - since < PROBATION)
+if is_put_back or not stored then
+  stored, since = offered, offered_since or now
+  redis.call('SET', secret, offered .. string.format('%d', since))
+end
 
 local alive, rank = redis.call('ZRANGE', nodes, '0', '-1'), 0
 for _, other in ipairs(alive) do
   if tonumber(other) < tonumber(id) then rank = rank + 1 end
 end
-return { redis.call('GET', secret), rank, #alive, is_new }
+return { stored:sub(1, 16), since, is_put_back and 1 or 0, rank, #alive, is_new }

@@ -1,7 +1,8 @@
 //! What the nodes must agree on: the secret of their digests, and who is alive.
 //!
 //! Every heartbeat offers this node's secret and adopts the one that Redis then has. So an emptied
-//! Redis gets the secret back from whichever node comes first, and all end up with the same.
+//! Redis gets the secret back from whichever node comes first, and all end up with the same. A
+//! newcomer that is quicker still gives way to those who were there before.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -38,6 +39,8 @@ pub(super) struct Fleet {
 #[derive(Clone)]
 struct View {
     secret: Secret,
+    /// The millisecond at which Redis first had the secret. `None` until this node has joined.
+    secret_since: Option<u64>,
     member: Member,
     /// Until then the list may lack nodes that have not found their way back to it.
     incomplete_until: Instant,
@@ -54,6 +57,7 @@ impl Fleet {
         let member = Member { id: random_id(), rank: 0, nodes: 1 };
         let view = View {
             secret: Secret::random(),
+            secret_since: None,
             member,
             incomplete_until: Instant::now(),
             problem: None,
@@ -73,16 +77,19 @@ impl Fleet {
         self.view.load().problem.clone()
     }
 
-    pub(super) async fn beat(&self, redis: &Redis) {
+    /// Says whether Redis had forgotten this node.
+    pub(super) async fn beat(&self, redis: &Redis) -> bool {
         let reconnections = redis.router.dialer.reconnections();
         let mut view = View::clone(&self.view.load());
-        view.problem = view.update(redis).await.err();
+        let was_missing = view.update(redis).await;
+        view.problem = was_missing.clone().err();
         // On a Cluster, the loss of the secret's shard must not take the others with it.
         let has_joined = view.problem.is_none() || redis.router.has_joined();
         self.view.store(Arc::new(view));
         if has_joined {
             redis.router.agree(reconnections);
         }
+        was_missing == Ok(true)
     }
 
     pub(super) async fn leave(&self, redis: &Redis) {
@@ -92,9 +99,10 @@ impl Fleet {
 }
 
 impl View {
-    async fn update(&mut self, redis: &Redis) -> Result<(), Error> {
+    async fn update(&mut self, redis: &Redis) -> Result<bool, Error> {
         let keys = [&*nodes_key(redis), &redis.key("fleet", "", "secret")];
-        let arguments = (self.member.id, &self.secret.0[..], LIFETIME.as_millis() as u64);
+        let arguments =
+            (self.member.id, LIFETIME.as_millis() as u64, &self.secret.0[..], self.secret_since);
         let (key, command) = HEARTBEAT.invoke(&keys, arguments);
         let call = Call {
             slot: slot_of(key.as_bytes()),
@@ -103,19 +111,25 @@ impl View {
             purpose: Purpose::Command,
             deadline: Instant::now() + redis.router.dialer.patience,
         };
-        let (secret, rank, nodes, was_missing): (Vec<u8>, u32, u32, bool) =
+        let (secret, since, is_put_back, rank, nodes, was_missing): (Vec<u8>, _, _, _, _, bool) =
             read(redis.router.send(call).await?)?;
 
         let foreign =
             |_| Error::Rejected(format!("`{}` does not hold a secret of 16 bytes", keys[1]));
-        self.secret = Secret(secret.try_into().map_err(foreign)?);
+        let secret = Secret(secret.try_into().map_err(foreign)?);
+        if is_put_back {
+            tracing::warn!("Redis has lost its data: usage starts afresh, and any sales are gone");
+        } else if self.secret_since.is_some() && secret != self.secret {
+            tracing::warn!("the fleet has another secret, so this node's usage and tiers are void");
+        }
+        (self.secret, self.secret_since) = (secret, Some(since));
         if was_missing || self.problem.is_some() {
             self.incomplete_until = Instant::now() + LIFETIME;
         }
         if nodes >= self.member.nodes || Instant::now() >= self.incomplete_until {
             self.member = Member { rank, nodes, ..self.member };
         }
-        Ok(())
+        Ok(was_missing)
     }
 }
 

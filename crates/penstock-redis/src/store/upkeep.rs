@@ -55,7 +55,10 @@ impl Shared {
             }
             self.batcher.resend_releases();
             self.slots.renew(&self.batcher, is_back);
-            self.fleet.beat(&self.redis).await;
+            if self.fleet.beat(&self.redis).await && !is_back {
+                // Redis was emptied, with no connection lost.
+                self.slots.renew(&self.batcher, true);
+            }
             self.leases.sweep(self.now());
             self.refusals.iter().for_each(|refusals| refusals.sweep(self.now()));
         }

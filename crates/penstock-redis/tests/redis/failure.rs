@@ -177,7 +177,19 @@ fn an_emptied_redis_gets_its_secret_back() {
 }
 
 #[test]
-fn nodes_adopt_the_secret_of_a_newcomer_that_was_quicker() {
+fn a_newcomer_that_is_first_at_an_emptied_redis_gives_way_to_the_older_secret() {
+    let server = RedisServer::start();
+    let old = open(patient(&server.url()));
+    let (secret, key) = (old.secret(), "penstock:1:{fleet:}secret");
+    let soon = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() + 60_000;
+    server.cli(&format!("SET {key} sixteen-bytes-ok{soon}"));
+    let new = open(patient(&server.url()));
+    assert_one_count(&[&old, &new, &new]);
+    assert_eq!(new.secret(), secret);
+}
+
+#[test]
+fn nodes_adopt_a_secret_that_has_long_been_in_use() {
     let server = RedisServer::start();
     let [first, second] = fleet(&patient(&server.url()));
     server.cli("FLUSHALL");

@@ -53,13 +53,16 @@ fn slots_are_counted_as_holders_grow_from_a_list_to_a_set_and_leave() {
 #[test]
 fn slots_are_put_back_into_a_redis_that_lost_them() {
     let mut server = RedisServer::start();
-    let store = open(patient(&server.url()));
+    let store = open(patient(&server.url()).slot_lifetime(Duration::from_secs(3600)));
     let limiter = store.limiter("r", Limit::concurrency(1)).unwrap();
     let permit = block_on(limiter.enter("a")).unwrap();
-    server.restart();
-    wait::until("the slot is back", || usage_keys(&server).len() == 1);
-    wait_until_well(&store);
-    assert!(block_on(limiter.enter("a")).is_err());
+    let losses: [fn(&mut RedisServer); 2] = [|it| drop(it.cli("FLUSHALL")), RedisServer::restart];
+    for lose in losses {
+        lose(&mut server);
+        wait::until("the slot is back", || usage_keys(&server).len() == 1);
+        wait_until_well(&store);
+        assert!(block_on(limiter.enter("a")).is_err());
+    }
     drop(permit);
     assert!(block_on(limiter.enter("a")).is_ok());
 }

@@ -26,6 +26,16 @@ pub trait Registry: Send + Sync {
     /// `None` if the registry cannot tell what has happened since, so that it must be scanned.
     fn changes(&self, since: Revision) -> Answer<'_, Option<Vec<(Revision, Assignment)>>>;
 
+    /// If the registry has lost the assignments up to `revision`, puts back a node's `copy` of them,
+    /// under any that were made since. Says whether it had lost them, which by default it cannot.
+    fn restore<'a>(
+        &'a self,
+        _revision: Revision,
+        _copy: &'a (dyn Fn() -> Vec<Assignment> + Sync),
+    ) -> Answer<'a, bool> {
+        Pending::ready(Ok(false))
+    }
+
     /// The document of that name.
     fn read<'a>(&'a self, name: &'a str) -> Answer<'a, Option<String>>;
 

@@ -69,15 +69,61 @@ fn pushes_to_several_nodes_at_once_reach_all_and_the_last_twenty_are_kept() {
         }
     });
     wait::until("all have the last", || nodes.iter().all(|node| node.status()["version"] == 24));
-    assert_eq!(redis.cli("KEYS *document:rules.*").lines().count(), 20);
+    assert_eq!(redis.cli("KEYS *document:}rules.*").lines().count(), 20);
     assert_says(&nodes[0].refusal("rules rollback 4"), "the last 20 are kept");
 
     redis.kill();
     assert_says(&nodes[0].refusal("rules withdraw"), "the store failed");
     assert_eq!(nodes[0].rule_names(), ["pushed"]);
+}
+
+const WITH_TIERS: &str = "
+tiers: { key: user }
+rules: [{ name: pushed, key: user, limit: 5/h, tiers: { trial: { limit: 1/h } } }]";
+
+#[test]
+fn running_nodes_keep_their_rules_and_tiers_and_refill_an_emptied_redis() {
+    let mut redis = RedisServer::start();
+    let start = |redis: &RedisServer| Node::start(&store_line(&redis.url()), &named("file"));
+    let nodes = [start(&redis), start(&redis)];
+    nodes[0].push(&named("earlier"));
+    nodes[0].push(WITH_TIERS);
+    nodes[0].run("tier set trial ann");
+    let has_tier = |node: &Node| node.run("key show ann").contains("Tier: trial");
+    wait::until("both have all", || nodes[1].status()["version"] == 2 && has_tier(&nodes[1]));
+    let reloads = || nodes.each_ref().map(|node| node.status()["reloads"].clone());
+    let before = reloads();
+
+    let losses: [fn(&mut RedisServer); 2] = [RedisServer::restart, |it| drop(it.cli("FLUSHALL"))];
+    for lose in losses {
+        lose(&mut redis);
+        wait::until("Redis is refilled", || {
+            assert!(nodes.iter().all(|node| node.rule_names() == ["pushed"]));
+            redis.cli("EXISTS penstock:1:{fleet:}tiers penstock:1:{document:}rules") == "2"
+        });
+        let newcomer = start(&redis);
+        assert_eq!(newcomer.status()["version"], 2);
+        assert_eq!(newcomer.granted(&json!({ "user": "ann" }), 9), 1);
+        assert!(nodes.iter().all(has_tier));
+    }
+    assert_eq!(reloads(), before);
+    for loss in ["lost its data", "lost pushed rules", "lost tier assignments"] {
+        wait::until(loss, || nodes.iter().any(|node| node.process.output().contains(loss)));
+    }
+    assert_says(&nodes[0].refusal("rules rollback"), "unless the store was emptied");
+}
+
+#[test]
+fn an_old_snapshot_does_not_undo_a_withdrawal() {
+    let mut redis = RedisServer::start();
+    let node = Node::start(&store_line(&redis.url()), &named("file"));
+    node.push(&named("pushed"));
+    redis.cli("SAVE");
+    node.run("rules withdraw");
     redis.restart();
-    wait::until("it says so", || nodes[0].process.output().contains("was it emptied?"));
-    assert_eq!(nodes[0].rule_names(), ["file"]);
+    wait::until("it says so", || node.process.output().contains("lost pushed rules"));
+    assert_eq!(node.rule_names(), ["file"]);
+    assert_says(&node.run("rules rollback 1"), "In force: pushed version 1.");
 }
 
 #[test]
@@ -86,7 +132,7 @@ fn what_a_later_release_pushed_is_reported_once_and_not_overwritten() {
     let node = Node::start(&store_line(&redis.url()), &named("file"));
     node.push(&named("pushed"));
     node.until_one_more("failures", || {
-        drop(redis.cli(r#"SET penstock:1:{document:rules} {"format":2}"#))
+        drop(redis.cli(r#"SET penstock:1:{document:}rules {"format":2}"#))
     });
     assert_says(&node.refusal("rules push pushed.yaml"), "from a later release");
     assert_eq!((node.rule_names(), &node.status()["failures"]), (vec!["pushed".into()], &json!(1)));

@@ -8,7 +8,7 @@ use penstock::Clock;
 use penstock::store::{Assignment, Client, Registry, Revision, Secret};
 use penstock_embedded::EmbeddedStore;
 use penstock_harness::redis::{RedisCluster, RedisServer};
-use penstock_harness::wait::PATIENCE;
+use penstock_harness::wait::{self, PATIENCE};
 use penstock_policy::{Assignments, TierMirror};
 use penstock_redis::RedisStore;
 
@@ -34,24 +34,55 @@ fn a_cluster_conforms() {
 }
 
 #[test]
-fn a_mirror_notices_changes_that_redis_lost_even_after_new_ones() {
+fn a_mirror_puts_back_what_an_old_snapshot_lacks_and_keeps_what_is_newer() {
     let mut redis = RedisServer::start();
     block_on(async {
         let registry = connect(&redis.url()).await;
         let mut mirror = TierMirror::new(registry.clone());
-        assign(&*registry, Some("saved"), 0..1).await;
+        assign(&*registry, Some("saved"), 0..2).await;
         redis.cli("SAVE");
-        assign(&*registry, Some("lost"), 1..2).await;
+        assign(&*registry, Some("lost"), 1..3).await;
         mirror.catch_up().await.unwrap();
 
         redis.restart();
-        let registry = connect(&redis.url()).await;
-        assign(&*registry, Some("new"), 2..3).await;
-        while mirror.catch_up().await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
-        assert_eq!(counts(&mirror), "new 1, saved 1");
+        assign(&*connect(&redis.url()).await, Some("new"), 2..4).await;
+        catch_up(&mut mirror).await;
+        assert_eq!(counts(&mirror), "lost 1, new 2, saved 1");
     });
+}
+
+#[test]
+fn an_emptied_redis_ends_up_with_the_latest_copy_whichever_comes_first() {
+    for order in [[0, 1], [1, 0]] {
+        let redis = RedisServer::start();
+        block_on(async {
+            let registry = connect(&redis.url()).await;
+            let mut mirrors = [(); 3].map(|()| TierMirror::new(registry.clone()));
+            assign(&*registry, Some("vip"), 0..2000).await;
+            catch_up(&mut mirrors[0]).await;
+            assign(&*registry, None, 0..100).await;
+            catch_up(&mut mirrors[1]).await;
+
+            redis.cli("FLUSHALL");
+            wait::until("the secret is back", || !redis.cli("KEYS *secret").is_empty());
+            assign(&*registry, None, 100..110).await;
+            assign(&*registry, Some("new"), 110..111).await;
+            catch_up(&mut mirrors[2]).await;
+            for at in order.into_iter().chain(0..3) {
+                catch_up(&mut mirrors[at]).await;
+            }
+            assert_eq!(mirrors.each_ref().map(counts), ["new 1, vip 1889"; 3]);
+            assert_eq!(redis.cli("TTL penstock:1:{fleet:}tiers"), "-1");
+        });
+    }
+}
+
+async fn catch_up(mirror: &mut TierMirror) {
+    let began = std::time::Instant::now();
+    while let Err(error) = mirror.catch_up().await {
+        assert!(began.elapsed() < PATIENCE, "{error}");
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
 }
 
 async fn connect(url: &str) -> Arc<dyn Registry> {
