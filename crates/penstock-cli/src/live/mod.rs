@@ -23,7 +23,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Takes up what the store holds, before any request is served, and from then on every change.
 pub(crate) async fn follow(app: &App, housekeeping: &mut JoinSet<()>) -> Result<(), StoreError> {
-    let outcomes = (app.rules.catch_up().await, app.tiers.catch_up().await);
+    let (rules, tiers) = (app.rules.clone(), app.tiers.clone());
+    let outcomes = (rules.clone().catch_up().await, tiers.clone().catch_up().await);
     let is_shared = matches!(app.backend, Backend::Redis(_));
     if let (Err(Error::Store(error)), _) | (_, Err(Error::Store(error))) = outcomes {
         if !is_shared {
@@ -31,12 +32,25 @@ pub(crate) async fn follow(app: &App, housekeeping: &mut JoinSet<()>) -> Result<
         }
         tracing::warn!("pushed rules and assigned tiers will apply once Redis answers");
     }
-    housekeeping.spawn(app.rules.clone().follow_file());
+    housekeeping.spawn(rules.clone().follow_file());
     if is_shared {
-        housekeeping.spawn(app.rules.clone().follow_store());
-        housekeeping.spawn(app.tiers.clone().follow_store());
+        housekeeping.spawn(follow_store("pushed rules", move || rules.clone().catch_up()));
+        housekeeping.spawn(follow_store("assigned tiers", move || tiers.clone().catch_up()));
     }
     Ok(())
+}
+
+/// Catches up for ever, and says once when the store begins to fail at that.
+async fn follow_store<F: Future<Output = Result<(), Error>>>(what: &str, catch_up: impl Fn() -> F) {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let outcome = catch_up().await;
+        if let (Err(Error::Store(error)), false) = (&outcome, was_failing) {
+            tracing::warn!("{what} stay as they are until the store can be used: {error}");
+        }
+        was_failing = matches!(outcome, Err(Error::Store(_)));
+    }
 }
 
 /// Why a change was not made. The text may be logged.

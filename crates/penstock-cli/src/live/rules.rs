@@ -126,18 +126,10 @@ impl LiveRules {
         }
     }
 
-    /// Applies what other nodes push. While the store is away, the rules stay as they are.
-    pub(super) async fn follow_store(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
-            let _ = self.catch_up().await;
-        }
-    }
-
     /// Takes up what the store has in force.
-    pub(super) async fn catch_up(&self) -> Result<Changed, Error> {
+    pub(super) async fn catch_up(self: Arc<Self>) -> Result<(), Error> {
         let mut pushed = self.pushed.lock().await;
-        self.take_pushed(&mut pushed, self.history.versions().await).await
+        self.take_pushed(&mut pushed, self.history.versions().await).await.map(drop)
     }
 
     /// Reads the file now, and takes it to be whole.

@@ -8,7 +8,7 @@ use penstock::store::{Assignment, Registry};
 use penstock_policy::{AssignedTiers, Gate, Kind, TierMirror};
 use tokio::sync::Mutex;
 
-use super::{Error, POLL_INTERVAL, to_the_end};
+use super::{Error, to_the_end};
 
 /// Keeps the gate's assignments in step with the store.
 pub(crate) struct LiveTiers {
@@ -31,15 +31,8 @@ impl LiveTiers {
         self.assigned.counts()
     }
 
-    /// Takes up what other nodes assign. While the store is away, keys keep their tiers.
-    pub(super) async fn follow_store(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
-            let _ = self.catch_up().await;
-        }
-    }
-
-    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+    /// Takes up what other nodes have assigned.
+    pub(super) async fn catch_up(self: Arc<Self>) -> Result<(), Error> {
         Ok(self.mirror.lock().await.catch_up().await?)
     }
 

@@ -120,7 +120,9 @@ impl View {
         if is_put_back {
             tracing::warn!("Redis has lost its data: usage starts afresh, and any sales are gone");
         } else if self.secret_since.is_some() && secret != self.secret {
-            tracing::warn!("the fleet has another secret, so this node's usage and tiers are void");
+            tracing::warn!(
+                "the fleet has another secret, so what was charged or assigned with this node's is lost"
+            );
         }
         (self.secret, self.secret_since) = (secret, Some(since));
         if was_missing || self.problem.is_some() {
