@@ -1,8 +1,9 @@
 //! Transactions on the store's file, for usage and for anyone else's tables.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use redb::backends::InMemoryBackend;
 use redb::{ReadOnlyTable, ReadableDatabase, TableDefinition, TableError, WriteTransaction};
 
@@ -60,7 +61,7 @@ impl Database {
         table: TableDefinition<'_, K, V>,
         read: impl FnOnce(&ReadOnlyTable<K, V>) -> Result<T, redb::Error>,
     ) -> Result<Option<T>, Error> {
-        self.lock().run(|database| match database.begin_read()?.open_table(table) {
+        self.0.lock().run(|database| match database.begin_read()?.open_table(table) {
             Err(TableError::TableDoesNotExist(_)) => Ok(None),
             table => read(&table?).map(Some),
         })
@@ -79,7 +80,7 @@ impl Database {
         &self,
         change: impl FnOnce(&WriteTransaction) -> Result<(T, bool), redb::Error>,
     ) -> Result<T, Error> {
-        self.lock().run(|database| {
+        self.0.lock().run(|database| {
             let mut transaction = database.begin_write()?;
             // Otherwise damage to the last commit would pass for a crash in the middle of it.
             transaction.set_two_phase_commit(true);
@@ -95,16 +96,11 @@ impl Database {
 
     /// Closes the file and frees the folder, whoever still has a clone.
     pub(crate) fn close(&self) -> Result<(), Error> {
-        let mut connection = self.lock();
+        let mut connection = self.0.lock();
         let closed = connection.open.take().map_or(Ok(()), redb::Database::close);
         let closed = closed.map_err(|error| Error::at(connection.path(), error));
         connection.file = None;
         closed
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Connection> {
-        // A transaction that panicked has been rolled back.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,9 +1,11 @@
 //! The thread that saves, and tells when it cannot.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::Journal;
 use crate::Error;
@@ -47,22 +49,22 @@ impl Saver {
 
     /// Saves for the last time.
     pub(crate) fn finish(&self) -> Result<(), Error> {
-        let Some(mut journal) = lock(&self.shared.journal).take() else { return Ok(()) };
+        let Some(mut journal) = self.shared.journal.lock().take() else { return Ok(()) };
         journal.save()?;
         journal.save_header()
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
-        lock(&self.shared.problem).clone()
+        self.shared.problem.lock().clone()
     }
 }
 
 impl Shared {
     fn save(&self) -> Result<(), Error> {
-        let mut journal = lock(&self.journal);
+        let mut journal = self.journal.lock();
         let saved = journal.as_mut().map_or(Ok(()), Journal::save);
         let problem = saved.as_ref().err().map(Error::to_string);
-        if std::mem::replace(&mut *lock(&self.problem), problem.clone()) != problem {
+        if std::mem::replace(&mut *self.problem.lock(), problem.clone()) != problem {
             match problem {
                 Some(problem) => tracing::error!("limits hold, but usage is not saved: {problem}"),
                 None => tracing::info!("usage is being saved again"),
@@ -70,8 +72,4 @@ impl Shared {
         }
         saved
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
