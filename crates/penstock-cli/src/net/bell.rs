@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
@@ -53,5 +53,22 @@ impl Bell {
             self.state.task.register(task.waker());
         }
         self.has_rung() && self.state.rung.swap(false, Ordering::AcqRel)
+    }
+
+    /// Calls `poll` only if it has asked to be. It is for what is seldom ready, in a task that is
+    /// often woken. The task must be the same each time.
+    pub(crate) fn poll_if_rung<T>(
+        &self,
+        task: &Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        if self.has_rung() {
+            while self.answer(task) {
+                if let ready @ Poll::Ready(_) = poll(&mut self.context()) {
+                    return ready;
+                }
+            }
+        }
+        Poll::Pending
     }
 }

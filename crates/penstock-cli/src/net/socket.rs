@@ -9,13 +9,16 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
 
+use rustix::net::{SendFlags, send};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::task::JoinHandle;
+
+use crate::sync::lock;
 
 /// Anything larger is written at once, since copying it would cost more than waiting saves.
 const MAX_PARCEL_BYTES: usize = 4096;
@@ -54,7 +57,7 @@ impl Socket {
 
 impl Outlet {
     fn lock(&self) -> MutexGuard<'_, Outgoing> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn join_run(&self) {
@@ -89,7 +92,8 @@ impl Outgoing {
     /// Whether all of the parcel has gone. An error is left for the next attempt to report.
     fn try_send(&mut self) -> bool {
         if !self.parcel.is_empty() {
-            let sent = self.half.try_write(&self.parcel).unwrap_or(0);
+            // The bare system call, since there is nearly always room and so no readiness to track.
+            let sent = send(self.half.as_ref(), &self.parcel, SendFlags::empty()).unwrap_or(0);
             self.parcel.drain(..sent);
         }
         self.parcel.is_empty()

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use penstock::Clock;
 use penstock::store::Secret;
 use penstock_policy::Hold;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::sync::lock;
 
 pub(super) const MAX_OPEN: usize = 250_000;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -61,13 +63,13 @@ impl Reservations {
         let lifetime = u64::try_from(lifetime.as_micros()).unwrap_or(u64::MAX);
         let expires = self.clock.now().steady.saturating_add(lifetime);
         let id = Id { expires, node: self.node, secret: random() };
-        self.open().insert(id, (hold, place));
+        lock(&self.open).insert(id, (hold, place));
         id
     }
 
     /// Removes a reservation, and returns its hold if it was still open.
     pub(super) fn take(&self, id: Id) -> Result<Option<Hold>, Absent> {
-        let found = self.open().remove(&id);
+        let found = lock(&self.open).remove(&id);
         match found {
             _ if id.node != self.node => Err(Absent::Elsewhere),
             _ if id.expires <= self.clock.now().steady => Err(Absent::Expired),
@@ -86,16 +88,12 @@ impl Reservations {
     fn expire(&self) {
         let expires = self.clock.now().steady.saturating_add(1);
         let first_alive = Id { expires, node: 0, secret: 0 };
-        let mut open = self.open();
+        let mut open = lock(&self.open);
         let alive = open.split_off(&first_alive);
         let expired = std::mem::replace(&mut *open, alive);
         // Freeing slots calls the store, which must not happen under the lock.
         drop(open);
         drop(expired);
-    }
-
-    fn open(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -142,7 +140,7 @@ mod tests {
         assert!(reservations.take(third).is_ok());
         clock.advance(Duration::from_secs(1));
         reservations.expire();
-        assert_eq!(reservations.open().keys().collect::<Vec<_>>(), [&second]);
+        assert_eq!(lock(&reservations.open).keys().collect::<Vec<_>>(), [&second]);
         assert_eq!(reservations.places.available_permits(), 2);
         assert_eq!(reservations.take(first).err(), Some(Absent::Expired));
         assert_eq!(reservations.take(third).err(), Some(Absent::Settled));

@@ -1,6 +1,6 @@
 //! The rules and the upstream must read a request alike, or the difference is a way past a limit.
 
-use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 
 use super::forwarding::Forwarding;
@@ -11,14 +11,18 @@ use crate::web::Failure;
 pub(super) fn resolve<B>(request: &mut Request<B>, forwarding: &Forwarding) {
     name_host(request);
     let headers = request.headers_mut();
-    // The upstream will not get these, so a key among them must not count. Those that the gateway
-    // writes anew stay, lest a client hide its address or its body's length from the rules.
-    let private = hop::private_names(headers)
-        .filter(|name| name != CONTENT_LENGTH && !forwarding.speaks_of_client(name));
-    let doubles = headers.keys().filter(|name| is_double(name, headers)).cloned();
-    for name in private.chain(doubles).collect::<Vec<_>>() {
-        headers.remove(name);
+    let mut unwanted = Vec::new();
+    for (name, value) in &*headers {
+        if name == CONNECTION {
+            // The upstream will not get these, so a key among them must not count. Those that the
+            // gateway writes anew stay, lest a client hide its address or its body's length.
+            let is_lost = |name: &_| name != CONTENT_LENGTH && !forwarding.speaks_of_client(name);
+            unwanted.extend(hop::private_names(value).filter(is_lost));
+        } else if is_double(name, headers) {
+            unwanted.push(name.clone());
+        }
     }
+    unwanted.iter().for_each(|name| drop(headers.remove(name)));
 }
 
 /// Where the request's target names a host, as it does in HTTP/2, makes `Host` say the same.
@@ -32,7 +36,7 @@ fn name_host<B>(request: &mut Request<B>) {
 
 /// CGI and its heirs read `_` in a name as `-`, and may then prefer this header to the other.
 fn is_double(name: &HeaderName, headers: &HeaderMap) -> bool {
-    name.as_str().as_bytes().contains(&b'_')
+    name.as_str().bytes().any(|byte| byte == b'_')
         && headers.contains_key(name.as_str().replace('_', "-"))
 }
 

@@ -42,10 +42,7 @@ impl Forwarding {
             if self.is_trusted() {
                 chain = hop::joined(headers.get_all(FOR).iter().chain([&self.address]), ", ");
             } else {
-                let forged = headers.keys().filter(|name| self.speaks_of_client(name));
-                for name in forged.cloned().collect::<Vec<_>>() {
-                    headers.remove(name);
-                }
+                headers.retain(|name, _| !self.speaks_of_client(name));
             }
         }
         headers.insert(FOR, chain.unwrap_or_else(|| self.address.clone()));
@@ -59,15 +56,16 @@ impl Forwarding {
         self.app.settings.trusted_proxies.iter().any(|network| network.contains(&self.peer))
     }
 
+    #[inline]
     pub(super) fn speaks_of_client(&self, name: &HeaderName) -> bool {
         // CGI and its heirs read `_` in a name as `-`.
-        let begins = |prefix: &str| {
-            let name = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
-            name.take(prefix.len()).eq(prefix.bytes())
+        let is_usual = match name.as_str().as_bytes() {
+            [b'x', b'-' | b'_', rest @ ..] => {
+                matches!(rest.strip_prefix(b"forwarded"), Some([b'-' | b'_', ..]))
+                    || matches!(rest.strip_prefix(b"real"), Some([b'-' | b'_', b'i', b'p', ..]))
+            }
+            name => name == b"forwarded",
         };
-        begins("x-forwarded-")
-            || begins("x-real-ip")
-            || name == http::header::FORWARDED
-            || name == self.app.settings.client_ip_header
+        is_usual || name == self.app.settings.client_ip_header
     }
 }

@@ -1,35 +1,36 @@
 //! What belongs to one hop of a message and must not travel on, and what each HTTP version needs.
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
-    TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
-
-const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
-const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
 
 /// Removes the hop-by-hop headers, and those that `Connection` names.
 pub(super) fn strip(headers: &mut HeaderMap) {
     // One look at the few names present is cheaper than a lookup of each that might be.
-    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
-        let http::header::Entry::Occupied(entry) = headers.entry(&name) else { return };
-        if name == CONNECTION {
-            let values: smallvec::SmallVec<[_; 1]> = entry.remove_entry_mult().1.collect();
-            named_in(values.iter()).for_each(|name| drop(headers.remove(name)));
-        } else {
-            entry.remove();
-            if name == TRANSFER_ENCODING {
-                // It overrode any length, which must not come back into force.
-                headers.remove(CONTENT_LENGTH);
-            }
+    let mut implied = Vec::new();
+    headers.retain(|name, value| {
+        if !is_hop_by_hop(name) {
+            return true;
         }
-    }
+        if name == CONNECTION {
+            implied.extend(private_names(value));
+        } else if name == TRANSFER_ENCODING {
+            // It overrode any length, which must not come back into force.
+            implied.push(CONTENT_LENGTH);
+        }
+        false
+    });
+    implied.iter().for_each(|name| drop(headers.remove(name)));
 }
 
-/// The headers that `Connection` names as meant for this hop alone, beyond those that always are.
-pub(super) fn private_names(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
-    named_in(headers.get_all(CONNECTION).iter())
+/// The headers that a `Connection` line keeps to this hop, beyond those that always are.
+pub(super) fn private_names(connection: &HeaderValue) -> impl Iterator<Item = HeaderName> {
+    let is_option = |word: &[u8]| {
+        word.eq_ignore_ascii_case(b"keep-alive") || word.eq_ignore_ascii_case(b"close")
+    };
+    // `Host` is the request's, whatever a client says.
+    (tokens(connection).filter(move |word| !is_option(word)))
+        .filter_map(|word| HeaderName::from_bytes(word).ok())
+        .filter(|name| name != HOST && !is_hop_by_hop(name))
 }
 
 /// The items of a comma-separated header.
@@ -59,29 +60,18 @@ pub(super) fn joined<'a>(
     HeaderValue::from_maybe_shared(bytes::Bytes::from(values.join(separator.as_bytes()))).ok()
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
-    // `Expect` is here because the gateway answers it itself, once the request is admitted.
-    static NAMES: [HeaderName; 9] = [
-        CONNECTION,
-        TRANSFER_ENCODING,
-        TE,
-        UPGRADE,
-        EXPECT,
-        PROXY_AUTHENTICATE,
-        PROXY_AUTHORIZATION,
-        KEEP_ALIVE,
-        PROXY_CONNECTION,
-    ];
-    NAMES.contains(name)
-}
-
-fn named_in<'a>(lines: impl Iterator<Item = &'a HeaderValue>) -> impl Iterator<Item = HeaderName> {
-    let is_option = |word: &[u8]| {
-        word.eq_ignore_ascii_case(b"keep-alive") || word.eq_ignore_ascii_case(b"close")
-    };
-    let words = lines.flat_map(tokens).filter(move |word| !is_option(word));
-    // `Host` is the request's, whatever a client says.
-    words
-        .filter_map(|word| HeaderName::from_bytes(word).ok())
-        .filter(|name| name != HOST && !is_hop_by_hop(name))
+/// `Expect` is among them because the gateway answers it itself, once the request is admitted.
+pub(super) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "expect"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
 }

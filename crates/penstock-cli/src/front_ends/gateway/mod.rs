@@ -97,9 +97,11 @@ impl Gateway {
             ambiguity::resolve(&mut request, proxy.forwarding());
             let offer = tunnel.offer(&mut request);
             // The proxy is always ready, and so the layer is too.
-            limited.borrow_mut().call(request).map(|Ok(response)| match offer {
-                Some(offer) => offer.conclude(response),
-                None => response.map(http_body_util::Either::Left),
+            limited.borrow_mut().call(request).map(|Ok(mut response)| {
+                if let Some(offer) = offer {
+                    offer.conclude(&mut response);
+                }
+                response
             })
         })
         .await;

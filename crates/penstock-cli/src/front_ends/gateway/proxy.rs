@@ -52,34 +52,41 @@ impl tower_service::Service<Request<Incoming>> for Proxy {
             return Box::pin(std::future::ready(Ok(own_reply(failure))));
         }
         let protocol = if is_grpc(&request) { Protocol::Grpc } else { Protocol::Http1 };
-        let wants_websocket = websocket::is_asked_for(&request);
-        self.0.prepare(&mut request, protocol, wants_websocket);
+        let wants_websocket = self.0.prepare(&mut request, protocol);
 
         let upstreams = self.0.upstreams.clone();
         let mut request = upstreams.outbound(request, protocol);
         Box::pin(async move {
-            let response = upstreams.send(&mut request, protocol).await;
-            Ok(response
-                .and_then(|response| relay(response, wants_websocket))
-                .unwrap_or_else(own_reply))
+            let mut response = match upstreams.send(&mut request, protocol).await {
+                Ok(response) => response,
+                Err(failure) => return Ok(own_reply(failure)),
+            };
+            Ok(match relay(&mut response, wants_websocket) {
+                Ok(()) => response.map(Either::Left),
+                Err(failure) => own_reply(failure),
+            })
         })
     }
 }
 
 impl Inner {
-    /// Turns the client's headers into those of the next hop.
-    fn prepare(&self, request: &mut Request<Incoming>, protocol: Protocol, wants_websocket: bool) {
+    /// Turns the client's headers into those of the next hop. Says whether they ask for a WebSocket.
+    fn prepare(&self, request: &mut Request<Incoming>, protocol: Protocol) -> bool {
         let from_http2 = request.version() == Version::HTTP_2;
         let body = request.body();
         let has_unknown_length = !body.is_end_stream() && body.size_hint().exact().is_none();
+        let has_hop_headers = request.headers().keys().any(hop::is_hop_by_hop);
+        let wants_websocket = has_hop_headers && websocket::is_asked_for(request);
 
         let headers = request.headers_mut();
-        let takes_trailers = hop::lists(headers, TE, "trailers");
-        hop::strip(headers);
-        self.forwarding.describe(headers);
-        if takes_trailers {
-            headers.insert(TE, HeaderValue::from_static("trailers"));
+        if has_hop_headers {
+            let takes_trailers = hop::lists(headers, TE, "trailers");
+            hop::strip(headers);
+            if takes_trailers {
+                headers.insert(TE, HeaderValue::from_static("trailers"));
+            }
         }
+        self.forwarding.describe(headers);
         if wants_websocket {
             websocket::announce(headers);
         }
@@ -90,14 +97,12 @@ impl Inner {
         if from_http2 {
             hop::join_cookies(headers);
         }
+        wants_websocket
     }
 }
 
 /// Turns the upstream's response into the client's.
-fn relay(
-    mut response: Response<Download>,
-    wants_websocket: bool,
-) -> Result<Response<ProxyBody>, Failure> {
+fn relay(response: &mut Response<Download>, wants_websocket: bool) -> Result<(), Failure> {
     // The client's version decides how it is answered, whatever the upstream speaks.
     *response.version_mut() = Version::HTTP_11;
     hop::strip(response.headers_mut());
@@ -111,7 +116,7 @@ fn relay(
     if has_type(response.headers(), "text/event-stream") {
         response.body_mut().allow_silence();
     }
-    Ok(response.map(Either::Left))
+    Ok(())
 }
 
 fn own_reply(failure: Failure) -> Response<ProxyBody> {

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version};
-use http_body_util::{Either, Empty};
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy, split};
@@ -49,22 +48,17 @@ impl Tunnel {
 
 impl Offer {
     /// Prepares the tunnel if the upstream has agreed.
-    pub(super) fn conclude<B: 'static>(
-        self,
-        mut response: Response<B>,
-    ) -> Response<Either<B, Empty<bytes::Bytes>>> {
+    pub(super) fn conclude<B: Default + 'static>(self, response: &mut Response<B>) {
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return response.map(Either::Left);
+            return;
         }
-        let upstream = upgrade::on(&mut response);
-        response.map(|body| {
-            self.tunnel.0.set(Some(Box::pin(async move {
-                relay(self.client, upstream).await;
-                // The body holds the request's concurrency slots, which last as long as the tunnel.
-                drop(body);
-            })));
-            Either::Right(Empty::new())
-        })
+        let body = std::mem::take(response.body_mut());
+        let upstream = upgrade::on(response);
+        self.tunnel.0.set(Some(Box::pin(async move {
+            relay(self.client, upstream).await;
+            // The body holds the request's concurrency slots, which last as long as the tunnel.
+            drop(body);
+        })));
     }
 }
 

@@ -11,6 +11,7 @@ mod reply;
 mod session;
 mod throttle;
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -23,7 +24,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::net::{Lingering, Socket};
+use crate::net::{Bell, Lingering, Socket};
 use crate::server::{App, Client, FrontEnd, Listener};
 use command::MAX_COMMAND_BYTES;
 use session::Session;
@@ -68,7 +69,8 @@ async fn converse(
     client: &Client,
 ) -> io::Result<()> {
     let mut input = Vec::with_capacity(FIRST_READ_BYTES);
-    let mut drain = pin!(client.drain.cancelled());
+    let (mut cancelled, bell) = (pin!(client.drain.cancelled()), Bell::new());
+    let mut drain = poll_fn(|task| bell.poll_if_rung(task, |cx| cancelled.as_mut().poll(cx)));
     let mut deadline = None;
     while !session.is_over {
         let is_under_way = !input.is_empty() || session.is_in_transaction();

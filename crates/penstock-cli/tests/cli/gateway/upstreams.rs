@@ -17,12 +17,12 @@ fn balancing(urls: &[String]) -> Running {
     Setup::new(&format!("upstream: {urls:?}\nworkers: 1\n{AMPLE}")).listen("gateway").start()
 }
 
-/// Answers one request on each connection, and closes on receiving the second.
+/// Answers one request on each connection by quoting it, and closes on receiving the second.
 fn closing_at_the_worst_moment() -> Origin {
     Origin::raw(|stream| {
         let mut wire = Wire::over(stream);
-        if wire.receive().is_some() {
-            wire.respond(200, "ok");
+        if let Some(request) = wire.receive() {
+            wire.respond(200, format!("{request:?}"));
             wire.receive();
         }
     })
@@ -59,11 +59,15 @@ fn an_idle_connection_that_the_upstream_closed_fails_no_request() {
 }
 
 #[test]
-fn a_close_that_crosses_a_get_is_retried() {
+fn a_close_that_crosses_a_get_is_retried_with_the_same_request() {
     let origin = closing_at_the_worst_moment();
     let server = open_gateway(&origin, "");
     let mut client = server.connect("gateway");
-    assert_eq!([(); 3].map(|()| client.get("/").status()), [200; 3]);
+    let headers = [("x-twice", "1"), ("x-empty", ""), ("x-twice", "二")];
+    let [first, second, third] =
+        [(); 3].map(|()| client.request("DELETE", "/a%0a?b=c", &headers, "").text().to_owned());
+    assert!(first.contains("DELETE /a%0a?b=c") && first.contains('二'), "{first}");
+    assert_eq!([&second, &third], [&first; 2]);
 }
 
 #[test]

@@ -88,13 +88,13 @@ impl Link {
                 self.watchdog.pulse().beat();
                 return Poll::Ready(Ok(value));
             }
+            if !self.bell.has_rung() && self.watchdog.poll_expired(cx).is_ready() {
+                return Poll::Ready(Err(Fault::Silent));
+            }
             if !self.bell.answer(task) {
                 return Poll::Pending;
             }
             self.connection.take_if(|connection| connection.poll_unpin(cx).is_ready());
-            if self.watchdog.poll_expired(cx).is_ready() {
-                return Poll::Ready(Err(Fault::Silent));
-            }
         }
     }
 }

@@ -1,50 +1,81 @@
 //! A request through all the attempts to send it.
 
-use http::Request;
+use http::uri::PathAndQuery;
+use http::{Method, Request};
 use hyper::client::conn::TrySendError;
 
 use super::{Endpoint, Fault, Protocol, Upload};
 
 /// Holds the request for as long as sending it can do no harm.
-pub(in super::super) struct Outbound(Option<Request<Upload>>);
+pub(in super::super) struct Outbound {
+    unsent: Option<Request<Upload>>,
+    /// There is one if the request may be sent again even though an upstream might have seen it.
+    spare: Option<Spare>,
+}
 
 impl Outbound {
     pub(super) fn new(request: Request<Upload>) -> Self {
-        Self(Some(request))
+        let is_harmless = request.body().is_absent() && request.method().is_idempotent();
+        Self { spare: is_harmless.then(|| Spare::of(&request)), unsent: Some(request) }
     }
 
     pub(super) fn can_be_sent(&self) -> bool {
-        self.0.is_some()
+        self.unsent.is_some() || self.can_be_repeated()
     }
 
-    /// Whether it may be sent again even though an upstream might have seen it.
     pub(super) fn can_be_repeated(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|request| request.body().is_absent() && request.method().is_idempotent())
+        self.spare.is_some()
     }
 
-    /// The request for one attempt. If it can be repeated, a copy stays behind.
+    /// The request for one attempt.
     pub(super) fn take_for(
         &mut self,
         endpoint: &Endpoint,
         protocol: Protocol,
     ) -> Result<Request<Upload>, Fault> {
-        let copy = self.0.as_ref().filter(|_| self.can_be_repeated()).map(|request| {
-            let mut copy = Request::new(Upload::default());
-            *copy.method_mut() = request.method().clone();
-            *copy.uri_mut() = request.uri().clone();
-            *copy.headers_mut() = request.headers().clone();
-            copy
-        });
-        let mut request = std::mem::replace(&mut self.0, copy).ok_or(Fault::Spent)?;
-        endpoint.address(&mut request, protocol);
-        Ok(request)
+        if self.unsent.is_none() {
+            self.unsent = self.spare.as_ref().and_then(Spare::to_request);
+        }
+        self.unsent.iter_mut().for_each(|request| endpoint.address(request, protocol));
+        self.unsent.take().ok_or(Fault::Spent)
     }
 
     /// Takes the request back from a failed attempt, if it never left.
     pub(super) fn recover(&mut self, mut error: TrySendError<Request<Upload>>) -> Fault {
-        self.0 = self.0.take().or(error.take_message());
+        self.unsent = error.take_message().filter(|_| !self.can_be_repeated());
         error.into_error().into()
+    }
+}
+
+/// A copy of a request that has no body. It is seldom needed, and as text it costs half as much as
+/// a clone, which would also keep the client's whole read buffer alive.
+struct Spare {
+    method: Method,
+    /// The target, and then each header's name and value. None of them can hold a line feed.
+    lines: Vec<u8>,
+}
+
+impl Spare {
+    fn of<B>(request: &Request<B>) -> Self {
+        let mut lines = Vec::with_capacity(512);
+        lines.extend(request.uri().path_and_query().map_or("/", PathAndQuery::as_str).as_bytes());
+        for (name, value) in request.headers() {
+            for line in [name.as_str().as_bytes(), value.as_bytes()] {
+                lines.push(b'\n');
+                lines.extend(line);
+            }
+        }
+        Self { method: request.method().clone(), lines }
+    }
+
+    #[cold]
+    fn to_request(&self) -> Option<Request<Upload>> {
+        let mut lines = self.lines.split(|&byte| byte == b'\n');
+        let target = PathAndQuery::try_from(lines.next()?).ok()?;
+        let mut request = Request::builder().method(&self.method).uri(target);
+        while let Some((name, value)) = lines.next().zip(lines.next()) {
+            request = request.header(name, value);
+        }
+        request.body(Upload::default()).ok()
     }
 }

@@ -1,6 +1,6 @@
 //! One worker's connections to one upstream.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use http::Response;
@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::grpc::Channels;
 use super::link::Link;
 use super::{Download, Endpoint, Fault, Outbound, Protocol};
+use crate::sync::lock;
 
 /// Any more are closed after a sweep's time of disuse. Not at once, since under load they are
 /// wanted again within moments.
@@ -73,12 +74,12 @@ impl Pool {
     /// Keeps the link for another request, if it is fit for one.
     pub(super) fn give_back(&self, link: Box<Link>) {
         if link.is_reusable() {
-            self.idle().push((Instant::now(), link));
+            lock(&self.idle).push((Instant::now(), link));
         }
     }
 
     fn take(&self, can_repeat: bool) -> Option<Box<Link>> {
-        let (since, link) = self.idle().pop()?;
+        let (since, link) = lock(&self.idle).pop()?;
         (can_repeat || since.elapsed() < SURELY_OPEN).then_some(link)
     }
 
@@ -90,7 +91,7 @@ impl Pool {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             let Some(pool) = pool.upgrade() else { return };
-            let mut idle = pool.idle();
+            let mut idle = lock(&pool.idle);
             let surplus = idle.len().saturating_sub(MAX_IDLE);
             let unused =
                 idle[..surplus].partition_point(|(since, _)| since.elapsed() > SWEEP_INTERVAL);
@@ -100,9 +101,5 @@ impl Pool {
                 link.is_reusable() && since.elapsed() < IDLE_LIFETIME
             });
         }
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Box<Link>)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
