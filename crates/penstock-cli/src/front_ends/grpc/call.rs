@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -11,12 +12,16 @@ use h2::{RecvStream, SendStream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// A byte that says whether the message is compressed, and four of length.
 const PREFIX_BYTES: usize = 5;
 /// Far above the headers that Envoy accepts, since by default it lets a request through on an error.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
-pub(super) const MAX_FRAMED_BYTES: u32 = (PREFIX_BYTES + MAX_MESSAGE_BYTES) as u32;
+/// What a client may send on each stream unasked. A larger message must wait for a turn.
+pub(super) const STREAM_WINDOW: u32 = 64 << 10;
+/// How long a client has to finish sending a message that is too large, before it is told so.
+const LINGER: Duration = Duration::from_secs(1);
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
@@ -77,6 +82,11 @@ pub(super) struct Call {
     incoming: RecvStream,
     /// What has arrived and is not yet a whole message.
     received: Bytes,
+    /// How much of that the client has been given room for again.
+    released: usize,
+    /// The connection's turns to receive a large message.
+    turns: Arc<Semaphore>,
+    turn: Option<OwnedSemaphorePermit>,
     respond: SendResponse<Bytes>,
     outgoing: Option<SendStream<Bytes>>,
     patience: Duration,
@@ -86,9 +96,20 @@ impl Call {
     pub(super) fn new(
         incoming: RecvStream,
         respond: SendResponse<Bytes>,
+        turns: Arc<Semaphore>,
         patience: Duration,
     ) -> Self {
-        Self { incoming, received: Bytes::new(), respond, outgoing: None, patience }
+        let received = Bytes::new();
+        Self {
+            incoming,
+            received,
+            released: 0,
+            turns,
+            turn: None,
+            respond,
+            outgoing: None,
+            patience,
+        }
     }
 
     /// The message of a call that has exactly one.
@@ -114,14 +135,26 @@ impl Call {
 
     async fn read(&mut self) -> Result<Option<Bytes>, Status> {
         loop {
-            if let Some(length) = framed_length(&self.received)?
-                && length <= self.received.len()
-            {
-                // Only whole messages reopen the window, so it bounds what partial ones hold.
-                self.incoming.flow_control().release_capacity(length)?;
-                let mut message = self.received.split_to(length);
-                message.advance(PREFIX_BYTES);
-                return Ok(Some(message));
+            match framed_length(&self.received)? {
+                Some(length) if length > PREFIX_BYTES + MAX_MESSAGE_BYTES => {
+                    let _ = Box::pin(tokio::time::timeout(LINGER, self.discard())).await;
+                    let message = "a message may have at most 1 MiB";
+                    return Err(Status::new(Code::ResourceExhausted, message));
+                }
+                Some(length) if length <= self.received.len() => {
+                    self.release(length)?;
+                    (self.released, self.turn) = (0, None);
+                    let mut message = self.received.split_to(length);
+                    message.advance(PREFIX_BYTES);
+                    return Ok(Some(message));
+                }
+                Some(length) if length > STREAM_WINDOW as usize => {
+                    if self.turn.is_none() {
+                        self.turn = self.turns.clone().acquire_owned().await.ok();
+                    }
+                    self.release(self.received.len())?;
+                }
+                _ => {}
             }
             match self.incoming.data().await.transpose()? {
                 Some(data) if self.received.is_empty() => self.received = data,
@@ -134,6 +167,21 @@ impl Call {
                 None => return Err(Status::new(Code::Internal, "the message is cut short")),
             }
         }
+    }
+
+    /// Lets the client finish. curl, for one, loses a status that comes while it is still sending.
+    async fn discard(&mut self) -> Result<(), h2::Error> {
+        self.release(self.received.len())?;
+        while let Some(data) = self.incoming.data().await {
+            self.incoming.flow_control().release_capacity(data?.len())?;
+        }
+        Ok(())
+    }
+
+    /// Reopens the window for the first `bytes` of what has been received.
+    fn release(&mut self, bytes: usize) -> Result<(), h2::Error> {
+        let earlier = std::mem::replace(&mut self.released, bytes);
+        self.incoming.flow_control().release_capacity(bytes - earlier)
     }
 
     /// Queues a message. A method that sends many must wait for [`room`](Self::room) between them.
@@ -203,11 +251,8 @@ fn framed_length(received: &[u8]) -> Result<Option<usize>, Status> {
     let Some(&[compressed, length @ ..]) = received.first_chunk::<PREFIX_BYTES>() else {
         return Ok(None);
     };
-    match u32::from_be_bytes(length) as usize {
-        _ if compressed != 0 => {
-            Err(Status::new(Code::Unimplemented, "only uncompressed gRPC messages are read"))
-        }
-        length @ ..=MAX_MESSAGE_BYTES => Ok(Some(PREFIX_BYTES + length)),
-        _ => Err(Status::new(Code::ResourceExhausted, "a message may have at most 1 MiB")),
+    if compressed != 0 {
+        return Err(Status::new(Code::Unimplemented, "only uncompressed gRPC messages are read"));
     }
+    Ok(Some(PREFIX_BYTES.saturating_add(u32::from_be_bytes(length) as usize)))
 }

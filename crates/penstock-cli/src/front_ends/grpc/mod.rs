@@ -23,6 +23,7 @@ use futures_util::{FutureExt, StreamExt};
 use h2::RecvStream;
 use http::Request;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::server::{App, Client, FrontEnd, Listener};
@@ -30,8 +31,10 @@ use crate::web::{self, BUFFER_BYTES};
 use call::{Call, Code, Status};
 
 const MAX_STREAMS: u32 = 1024;
-/// The most that a connection's unfinished messages may hold between them.
-const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Room for every stream at once. With less, unfinished messages could fill it and none would end.
+const CONNECTION_WINDOW: u32 = call::STREAM_WINDOW * MAX_STREAMS;
+/// How many messages that are larger than a stream's window a connection receives at once.
+const MAX_LARGE_MESSAGES: usize = 16;
 
 /// An empty SETTINGS frame, as every server must send first, then GOAWAY with ENHANCE_YOUR_CALM.
 const BUSY_REPLY: &[u8] = b"\0\0\0\x04\0\0\0\0\0\
@@ -73,13 +76,14 @@ impl Connection<'_> {
             // Envoy cancels every call that outlasts its time-out, and a stall may catch them all.
             .max_pending_accept_reset_streams(MAX_STREAMS as usize)
             .max_header_list_size(BUFFER_BYTES as u32)
-            .initial_window_size(call::MAX_FRAMED_BYTES)
+            .initial_window_size(call::STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .handshake(stream);
         let handshake = drain.run_until_cancelled(timeout(*patience, handshake));
         let Some(Ok(Ok(mut http2))) = handshake.await else { return };
 
         let mut calls = FuturesUnordered::new();
+        let turns = Arc::new(Semaphore::new(MAX_LARGE_MESSAGES));
         let mut drain = pin!(drain.cancelled().fuse());
         let mut probation = pin!(sleep(*patience));
         poll_fn(|cx| {
@@ -94,7 +98,8 @@ impl Connection<'_> {
             while let Poll::Ready(accepted) = http2.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
                 let method = self.method(&request);
-                calls.push(self.answer(method, Call::new(request.into_body(), respond, *patience)));
+                let call = Call::new(request.into_body(), respond, turns.clone(), *patience);
+                calls.push(self.answer(method, call));
             }
             // A reply wakes this task again, and all of them are written then.
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}

@@ -69,6 +69,11 @@ impl Channel {
     }
 }
 
+/// A message as it goes on the wire.
+pub(super) fn framed(message: &[u8]) -> Vec<u8> {
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
+}
+
 pub(super) fn request(descriptors: impl Into<Vec<Descriptor>>) -> Request {
     Request { domain: "edge".into(), descriptors: descriptors.into(), hits_addend: 0 }
 }

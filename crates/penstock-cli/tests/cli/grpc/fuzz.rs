@@ -10,12 +10,8 @@ use penstock_harness::fuzz::damage;
 use prost::Message;
 use tower_service::Service;
 
-use super::client::{Channel, METHOD, OK, of, request};
+use super::client::{Channel, METHOD, OK, framed, of, request};
 use crate::support::{AMPLE, Setup};
-
-fn framed(message: &[u8]) -> Vec<u8> {
-    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
-}
 
 async fn status(channel: &mut Channel, body: &[u8], cut: usize) -> http::HeaderValue {
     let frame = |piece| Ok::<_, Infallible>(Frame::data(Bytes::copy_from_slice(piece)));

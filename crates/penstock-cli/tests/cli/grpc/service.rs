@@ -1,13 +1,17 @@
-use std::time::Duration;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::stream;
-use http_body_util::Full;
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody};
 use penstock_harness::process::Signal;
 use penstock_harness::wait;
 use prost::Message;
 use prost_types::FileDescriptorProto;
 use tonic::Code;
+use tonic::body::Body;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus::{NotServing, Serving};
 use tonic_health::pb::health_client::HealthClient;
@@ -17,7 +21,7 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use tower_service::Service;
 
-use super::client::{Channel, Descriptor, METHOD, OK, Request, of, request};
+use super::client::{Channel, Descriptor, METHOD, OK, Request, framed, of, request};
 use crate::support::{AMPLE, Running, Setup};
 
 const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
@@ -112,6 +116,50 @@ async fn the_longest_headers_are_counted() {
     }
 }
 
+/// Envoy and Go send a piece of each call in turn, so the window can fill with no message whole.
+#[tokio::test]
+async fn many_of_the_largest_messages_sent_side_by_side_are_all_answered() {
+    let server = serve("");
+    let envoy = Channel::connect(&server).await;
+    assert_eq!(envoy.ask([of("user=a")]).await.overall_code, OK);
+    let large = request([of(&format!("user={}", "x".repeat(1_048_000)))]);
+    let message = Bytes::from(framed(&large.encode_to_vec()));
+    let calls = (0..100).map(async |_| {
+        let pieces = message.chunks(16 << 10).map(|piece| message.slice_ref(piece));
+        let frames: Vec<_> = pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece))).collect();
+        let paced = stream::iter(frames).then(|frame| tokio::task::yield_now().map(|()| frame));
+        let request = http::Request::post(METHOD).body(Body::new(StreamBody::new(paced)));
+        let response = envoy.clone().call(request.unwrap()).await.unwrap();
+        assert_eq!(response.collect().await.unwrap().trailers().unwrap()["grpc-status"], "0");
+    });
+    tokio::time::timeout(wait::PATIENCE, join_all(calls)).await.unwrap();
+}
+
+#[tokio::test]
+async fn messages_far_past_the_limit_each_get_a_status() {
+    let server = serve("");
+    let envoy = Channel::connect(&server).await;
+    let huge = request([of(&format!("user={}", "x".repeat(10 << 20)))]);
+    for outcome in join_all((0..8).map(|_| envoy.send(huge.clone()))).await {
+        let status = outcome.unwrap_err();
+        assert_eq!(status.code(), Code::ResourceExhausted, "{status}");
+        assert_eq!(status.message(), "a message may have at most 1 MiB");
+    }
+    assert_eq!(envoy.ask([of("user=a")]).await.overall_code, OK);
+}
+
+/// curl loses a status that comes while it is still sending.
+#[tokio::test]
+async fn a_message_past_the_limit_gets_its_status_only_after_a_chance_to_end() {
+    let server = serve("");
+    let mut envoy = Channel::connect(&server).await;
+    let (mut unfinished, body) = http_body_util::Channel::<Bytes>::new(1);
+    unfinished.send_data(Bytes::from_static(b"\0\0\xa0\0\0")).await.unwrap();
+    let (request, start) = (http::Request::post(METHOD).body(Body::new(body)), Instant::now());
+    assert_eq!(envoy.call(request.unwrap()).await.unwrap().headers()["grpc-status"], "8");
+    assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
 #[tokio::test]
 async fn a_bad_frame_fails_its_call_and_spares_the_connection() {
     let server = serve("");
@@ -125,7 +173,7 @@ async fn a_bad_frame_fails_its_call_and_spares_the_connection() {
         (METHOD, b"", Code::Internal),
         ("/other.Service/Method", &[0; 5], Code::Unimplemented),
     ] {
-        let body = tonic::body::Body::new(Full::new(Bytes::from_static(body)));
+        let body = Body::new(Full::new(Bytes::from_static(body)));
         let response = envoy.call(http::Request::post(path).body(body).unwrap()).await.unwrap();
         assert_eq!(Code::from_bytes(response.headers()["grpc-status"].as_bytes()), code);
     }
@@ -137,7 +185,7 @@ async fn only_a_client_that_owes_something_is_timed_out() {
     let server = serve("timeouts: { client: 1s }");
     let mut envoy = Channel::connect(&server).await;
     let (_unfinished, body) = http_body_util::Channel::<Bytes>::new(1);
-    let request = http::Request::post(METHOD).body(tonic::body::Body::new(body)).unwrap();
+    let request = http::Request::post(METHOD).body(Body::new(body)).unwrap();
     let silent = Channel::connect(&server).await;
     assert_eq!(envoy.call(request).await.unwrap().headers()["grpc-status"], "4");
 
@@ -190,7 +238,7 @@ async fn the_drain_tells_watchers_and_finishes_a_begun_call() {
     let mut process = setup.spawn();
     let mut envoy = Channel::connect(&setup).await;
     let (mut rest, body) = http_body_util::Channel::<Bytes>::new(1);
-    let begun = envoy.call(http::Request::post(METHOD).body(tonic::body::Body::new(body)).unwrap());
+    let begun = envoy.call(http::Request::post(METHOD).body(Body::new(body)).unwrap());
     let mut watch = HealthClient::new(envoy.clone()).watch(about("")).await.unwrap().into_inner();
     assert_eq!(watch.message().await.unwrap().unwrap().status(), Serving);
 
