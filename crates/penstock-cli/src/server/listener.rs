@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::net;
+use crate::net::{self, Seat};
 
 /// The kernel lowers this to its own maximum.
 const BACKLOG: i32 = 65_535;
@@ -30,6 +30,7 @@ pub(crate) trait FrontEnd: 'static {
 pub(crate) struct Client {
     /// The socket's peer.
     pub(crate) peer: SocketAddr,
+    pub(crate) seat: Seat,
     /// How long it may keep us waiting.
     pub(crate) timeout: Duration,
     /// Cancelled when the server stops: finish what is under way, then close.

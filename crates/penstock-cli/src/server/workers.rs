@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::accept::{self, Acceptor, Door, Ticket};
 use super::listener::{Client, FrontEnd, Listener, MakeFrontEnd};
-use crate::net::Tally;
+use crate::net::{Seat, Tally};
 
 type Inbox = mpsc::UnboundedReceiver<(std::net::TcpStream, Ticket)>;
 
@@ -122,7 +122,7 @@ impl Intake {
                 name,
                 listener,
                 socket: TcpListener::from_std(socket)?,
-                max_connections: self.max_connections,
+                seats: Seat::first(self.max_connections),
                 home: home.clone(),
                 doors: doors.clone(),
             };
@@ -147,12 +147,13 @@ impl Worker {
     }
 
     pub(super) fn serve(&self, stream: TcpStream, ticket: Ticket) {
+        let Ticket { listener, peer, seat, load } = ticket;
         let client =
-            Client { peer: ticket.peer, timeout: self.timeouts.client, drain: self.drain.clone() };
-        let connection = self.front_end(ticket.listener).serve(stream, client);
+            Client { peer, seat, timeout: self.timeouts.client, drain: self.drain.clone() };
+        let connection = self.front_end(listener).serve(stream, client);
         self.connections.spawn_local(async move {
             connection.await;
-            drop(ticket);
+            drop(load);
         });
     }
 

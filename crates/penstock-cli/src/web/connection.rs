@@ -6,9 +6,13 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response};
+use futures_util::future::OptionFuture;
+use http::header::RETRY_AFTER;
+use http::{Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -17,6 +21,7 @@ use pin_project_lite::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::streams::Streams;
+use super::{Failure, Reply};
 use crate::net::{Bell, Excuse, Lingering, Watchdog};
 use crate::server::Client;
 
@@ -49,16 +54,21 @@ pub(crate) async fn serve<F, B>(
     answer: impl Fn(Request<Incoming>) -> F,
 ) where
     F: Future<Output = Response<B>> + 'static,
-    B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
     let mut watchdog = Watchdog::new(client.timeout);
     let streams = Streams::new(watchdog.pulse().clone(), client.timeout);
     let mut builder = auto::Builder::new(streams.clone());
     let service = service_fn(move |request: Request<Incoming>| {
-        let mut our_turn = streams.begin(request.version());
-        answer(request).map(|response| {
-            our_turn.set(false);
-            Ok::<_, Infallible>(response.map(|body| Attended { body, our_turn }))
+        let mut our_turn = streams.begin(request.version(), &client.seat);
+        OptionFuture::from(our_turn.is_some().then(|| answer(request))).map(|response| {
+            our_turn.iter_mut().for_each(|turn| turn.set(false));
+            Ok::<_, Infallible>(match (response, our_turn) {
+                (Some(response), Some(our_turn)) => {
+                    response.map(|body| Either::Left(Attended { body, our_turn }))
+                }
+                _ => busy().map(Either::Right),
+            })
         })
     });
 
@@ -66,6 +76,7 @@ pub(crate) async fn serve<F, B>(
     builder.http1().writev(false).max_buf_size(BUFFER_BYTES);
     builder.http1().half_close(hang_up == HangUp::Ignored);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(BUFFER_BYTES as u32);
+    builder.http2().max_send_buf_size(BUFFER_BYTES);
     let stream = TokioIo::new(Lingering::new(stream));
     let mut connection = pin!(builder.serve_connection_with_upgrades(stream, service));
     let mut drain = pin!(client.drain.cancelled().fuse());
@@ -76,21 +87,24 @@ pub(crate) async fn serve<F, B>(
             return Poll::Ready(());
         }
         // Requests wake this task far more often than the drain or the watchdog do.
-        if bell.has_rung() {
-            let cx = &mut bell.context();
-            while bell.answer(task) {
-                if drain.as_mut().poll(cx).is_ready() {
-                    connection.as_mut().graceful_shutdown();
-                    task.waker().wake_by_ref();
-                }
-                if watchdog.poll_expired(cx).is_ready() {
-                    return Poll::Ready(());
-                }
+        bell.poll_if_rung(task, |cx| {
+            if drain.as_mut().poll(cx).is_ready() {
+                connection.as_mut().graceful_shutdown();
+                task.waker().wake_by_ref();
             }
-        }
-        Poll::Pending
+            watchdog.poll_expired(cx)
+        })
     })
     .await;
+}
+
+/// [`BUSY_REPLY`], for a stream.
+#[cold]
+fn busy() -> Reply {
+    let failure = Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too many connections");
+    let mut reply = Reply::from(failure);
+    reply.headers_mut().insert(RETRY_AFTER, 1.into());
+    reply
 }
 
 pin_project! {

@@ -31,6 +31,16 @@ fn past_the_cap_a_client_gets_503_and_other_listeners_still_serve() {
 }
 
 #[test]
+fn every_client_of_a_crowd_past_the_cap_is_told() {
+    let server = Setup::new(&format!("max_connections: 1\n{AMPLE}")).start();
+    let _seated = server.connect("api");
+    let crowd: Vec<_> = (0..300).map(|_| server.connect("api")).collect();
+    for mut client in crowd {
+        assert_eq!(client.receive().unwrap().status(), 503);
+    }
+}
+
+#[test]
 fn a_silent_client_is_closed_but_not_early() {
     let server = impatient(&Origin::ok());
     for listener in ["gateway", "api", "admin"] {

@@ -174,6 +174,35 @@ fn an_unread_response_loses_its_slot_however_busy_the_connection_is() {
 }
 
 #[test]
+fn streams_count_as_connections_and_one_too_many_is_refused_for_free() {
+    let origin = Origin::answering(|_, wire| _ = wire.send(super::CHUNKED));
+    let rules = "max_connections: 3\nrules: [{ name: all, limit: 10/min }]";
+    let server = Setup::gateway(&origin, rules).start();
+    in_time(async {
+        let mut client = http2::over(stream_to(&server).await).await;
+        let mut get = async || {
+            let request = Request::get("http://localhost/").body(Full::<Bytes>::default());
+            client.send_request(request.unwrap()).await.unwrap()
+        };
+        let mut open = vec![get().await, get().await, get().await];
+        assert!(open.iter().all(|response| response.status() == 200));
+        let refusal = get().await;
+        assert_eq!(refusal.status(), 503);
+        assert_eq!(refusal.headers()["retry-after"], "1");
+        assert_eq!(server.connect("gateway").get("/").status(), 503);
+
+        open.pop();
+        let admitted = loop {
+            match get().await {
+                busy if busy.status() == 503 => tokio::time::sleep(Duration::from_millis(10)).await,
+                admitted => break admitted,
+            }
+        };
+        assert_eq!(admitted.headers()["x-ratelimit-remaining"], "6");
+    });
+}
+
+#[test]
 fn a_grpc_call_that_the_upstreams_decline_takes_none_out_of_turn() {
     let authority = Authority::new();
     let origins = ["first", "second"]
