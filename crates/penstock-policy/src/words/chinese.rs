@@ -4,6 +4,7 @@ use penstock::store::Sharing;
 use penstock::{Algorithm, Limit, Period, Slices, Unit};
 
 use super::describe::{MOST_SHOWN, optional_parts};
+use super::period;
 use crate::matching::{Condition, Selector};
 use crate::policy::{Audience, Cost, IfMissing, Terms};
 use crate::{Adaptation, LoadSource, Rule};
@@ -74,20 +75,22 @@ fn grant(rule: &Rule, terms: &Terms) -> String {
 fn amount(limit: &Limit) -> String {
     let most = limit.capacity();
     let Some(rate) = limit.rate() else { return format!("同时处理的请求最多 {most} 个") };
-    let (count, span) = (rate.count(), span(rate.period()));
+    let (count, window) = (rate.count(), span(rate.period()));
     let (what, method) = match limit.algorithm() {
         _ if most == 0 => return "拒绝所有请求".to_owned(),
-        Algorithm::TokenBucket => (format!("可突发 {most} 次，每 {span}补充 {count} 次"), "令牌桶"),
-        Algorithm::LeakyBucket => (format!("每 {span}匀速放行 {count} 次"), "漏桶"),
-        Algorithm::FixedWindow => (format!("每 {span}最多 {count} 次"), "固定窗口"),
-        _ => (format!("任意 {span}内最多 {count} 次"), "滑动窗口"),
+        Algorithm::TokenBucket => {
+            (format!("可突发 {most} 次，每 {window}补充 {count} 次"), "令牌桶")
+        }
+        Algorithm::LeakyBucket => (format!("每 {window}匀速放行 {count} 次"), "漏桶"),
+        Algorithm::FixedWindow => (format!("每 {window}最多 {count} 次"), "固定窗口"),
+        _ => (format!("任意 {window}内最多 {count} 次"), "滑动窗口"),
     };
     let notes = [
         Some(method.to_owned()),
         limit.time_zone().map(str::to_owned),
         (limit.slices() == Some(Slices::Exact)).then(|| "精确计时".to_owned()),
         (limit.queue() > 0).then(|| format!("另可排队 {} 个", limit.queue())),
-        limit.warm_up().map(|time| format!("冷启动时速率为三分之一，预热 {time:?}")),
+        limit.warm_up().map(|time| format!("冷启动时速率为三分之一，预热 {}", span(period(time)))),
     ];
     format!("{what}（{}）", joined(notes.into_iter().flatten(), "，"))
 }
@@ -129,9 +132,15 @@ fn adaptation(Adaptation { source, tuning }: &Adaptation) -> String {
     };
     let (high, low) = (tuning.high, tuning.low);
     format!(
-        "每 {:?} 按{whose}的负载调整：CPU 高于 {}% 或内存高于 {}% 时额度乘以 {}，\
+        "每 {}按{whose}的负载调整：CPU 高于 {}% 或内存高于 {}% 时额度乘以 {}，\
          两者分别低于 {}% 和 {}% 时乘以 {}。",
-        tuning.every, high.cpu, high.memory, tuning.down, low.cpu, low.memory, tuning.up
+        span(period(tuning.every)),
+        high.cpu,
+        high.memory,
+        tuning.down,
+        low.cpu,
+        low.memory,
+        tuning.up
     )
 }
 

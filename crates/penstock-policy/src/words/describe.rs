@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
 
 use penstock::store::Sharing;
-use penstock::{Algorithm, Limit, Period, Slices};
+use penstock::{Algorithm, Limit, Rate, Slices, Unit};
 
-use super::listed;
+use super::{listed, period};
 use crate::matching::{Condition, Selector};
 use crate::policy::{Audience, Cost, IfMissing, Statuses, Terms, Wording};
 use crate::{Adaptation, Alert, Kind, LoadSource, Name, Policy, Rule, Trigger};
@@ -48,7 +48,7 @@ fn condition(Condition { name, shown, .. }: &Condition) -> String {
 
 impl Display for Alert {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let rate = |over: &penstock::Rate| format!("in any {}", span(over.period()));
+        let rate = |over: &Rate| format!("in any {}", span(over.period().in_units()));
         let cause = match &self.trigger {
             Trigger::Refusals { rule, over } => {
                 let who = rule
@@ -64,7 +64,7 @@ impl Display for Alert {
         };
         write!(f, "Alert {} fires when {cause}", self.name)?;
         if !self.hold_for.is_zero() {
-            write!(f, ", for {:?}", self.hold_for)?;
+            write!(f, ", for {}", period(self.hold_for))?;
         }
         match self.webhook.as_ref().and_then(|webhook| webhook.url.host()) {
             Some(host) => write!(f, ". It goes to the log and to {host}."),
@@ -82,9 +82,13 @@ impl Display for Adaptation {
         let penstock::adaptive::Tuning { every, high, low, down, up, .. } = self.tuning;
         write!(
             f,
-            "Every {every:?} it follows the load {whose}: {down} times the limit with CPU over {}% \
+            "Every {} it follows the load {whose}: {down} times the limit with CPU over {}% \
              or memory over {}%, and {up} times with CPU under {}% and memory under {}%.",
-            high.cpu, high.memory, low.cpu, low.memory
+            period(every),
+            high.cpu,
+            high.memory,
+            low.cpu,
+            low.memory
         )
     }
 }
@@ -222,15 +226,22 @@ fn selector(selector: &Selector) -> String {
 fn amount(limit: &Limit) -> String {
     let most = limit.capacity();
     let Some(rate) = limit.rate() else { return format!("at most {most} in flight at once") };
-    let period = span(rate.period());
+    let period = span(window(limit, rate));
     match limit.algorithm() {
         _ if most == 0 => "every request is refused".to_owned(),
         Algorithm::TokenBucket => format!("{most} at once, refilled at {rate}"),
         Algorithm::LeakyBucket => format!("evenly spaced at {rate}"),
-        _ if rate.count().digits().1 > 0 => format!("{rate}, taken as {most} in a longer window"),
         Algorithm::FixedWindow => format!("at most {most} in each {period}"),
         _ => format!("at most {most} in any {period}"),
     }
+}
+
+/// A window takes `0.2/s` as 1 in 5 seconds.
+fn window(limit: &Limit, rate: Rate) -> (u64, Unit) {
+    let ((amount, unit), (digits, decimals)) = (rate.period().in_units(), rate.count().digits());
+    let whole = u128::from(limit.capacity()) * 10u128.pow(decimals.into());
+    let periods = whole.checked_div(digits.into()).and_then(|periods| periods.try_into().ok());
+    (amount.saturating_mul(periods.unwrap_or(1)), unit)
 }
 
 /// ` (fixed window, Asia/Shanghai)`.
@@ -247,14 +258,15 @@ fn method(limit: &Limit) -> String {
             Slices::Count(count) => format!("{count} slices"),
         }),
         (limit.queue() > 0).then(|| format!("{} more may wait", limit.queue())),
-        limit.warm_up().map(|time| format!("a third as fast when cold, warm after {time:?}")),
+        limit
+            .warm_up()
+            .map(|time| format!("a third as fast when cold, warm after {}", period(time))),
     ];
     format!(" ({})", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 /// `minute`, or `15 minutes`.
-fn span(period: Period) -> String {
-    let (amount, unit) = period.in_units();
+fn span((amount, unit): (u64, Unit)) -> String {
     let unit = format!("{unit:?}").to_lowercase();
     if amount == 1 { unit } else { format!("{amount} {unit}s") }
 }

@@ -7,9 +7,11 @@ mod warnings;
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::time::Duration;
 
 pub(crate) use changes::fresh_starts;
 pub(crate) use describe::ShownValues;
+use penstock::{Period, Rate};
 pub(crate) use warnings::warnings;
 
 /// The known word that `written` is most likely a slip for.
@@ -31,6 +33,11 @@ pub(crate) fn excerpt(text: &str) -> Cow<'_, str> {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),
     }
+}
+
+/// A length of time in the largest unit that divides it.
+fn period(length: Duration) -> Period {
+    Rate::new(1, length).period()
 }
 
 /// `a, b and c`.

@@ -1,5 +1,6 @@
 //! What a file allows but its author probably does not mean.
 
+use hashbrown::HashSet;
 use penstock::Limit;
 
 use super::closest;
@@ -51,16 +52,15 @@ fn attributes(rule: &Rule, listen: &Listen) -> Vec<String> {
             matches!(&condition.test, Test::Paths(all) if all.iter().any(|p| p.has_param(name.field())))
         })
     };
-    let mut found: Vec<_> = (rule.attributes())
+    let mut seen = HashSet::new();
+    (rule.attributes().filter(|name| seen.insert(*name)))
         .filter_map(|name| match name.kind() {
             Kind::Param if !is_captured(name) => {
                 Some(format!("no path in its `match` has `{{{}}}` to give `{name}`", name.field()))
             }
             _ => unsupplied(name, listen),
         })
-        .collect();
-    found.dedup();
-    found
+        .collect()
 }
 
 fn unsupplied(name: &Name, listen: &Listen) -> Option<String> {

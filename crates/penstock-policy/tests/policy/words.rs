@@ -9,6 +9,7 @@ fn each_algorithm_says_what_it_admits() {
     for (fields, expected) in [
         ("limit: 100/min", "at most 100 in any minute (sliding window)"),
         ("limit: 5/10s, slices: exact", "at most 5 in any 10 seconds (sliding window, exact)"),
+        ("limit: 0.4/s", "at most 2 in any 5 seconds (sliding window)"),
         ("limit: 1000/month", "at most 1000 in each month (fixed window, UTC)"),
         ("limit: 10/s, queue: 5", "evenly spaced at 10/s (leaky bucket, 5 more may wait)"),
         ("concurrency: 2", "at most 2 in flight at once"),
@@ -56,6 +57,7 @@ fn what_is_probably_not_meant_gets_one_warning() {
     const GATEWAY: &str = "upstream: http://a\nlisten: { gateway: 8080 }";
     for (settings, fields, expected) in [
         (GATEWAY, "limit: 1/s, key: user", "no configured front end can supply `user`"),
+        (GATEWAY, "limit: 1/s, key: [a, ip], match: { a: b }", "can supply `a`"),
         ("", "limit: 1/s, key: x-api-key", "did you mean `header.x-api-key`?"),
         ("", "limit: 1/s, match: { paht: /a }", "did you mean `path`?"),
         ("", "limit: 1/s, key: param.id, match: { path: '/{name}' }", "has `{id}`"),
