@@ -14,7 +14,6 @@ mod terms;
 mod tiers;
 mod yaml;
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -25,7 +24,7 @@ use penstock::store::Secret;
 pub use schema::json_schema;
 pub use sealed::SealedRules;
 pub use serving::{Timeouts, TlsFiles};
-pub use settings::{Listen, OnFailure, Settings, StoreSettings, Token};
+pub use settings::{Listen, Settings, StoreSettings, Token};
 
 use crate::{Policy, words};
 
@@ -42,15 +41,10 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads a rules file.
+    /// Reads a rules file: UTF-8, or UTF-16 with a byte-order mark.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
         Self::parse(&read_text(path)?, &path.display().to_string())
-    }
-
-    /// Reads the content of a rules file: UTF-8, or UTF-16 with a byte-order mark.
-    pub fn from_bytes(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
-        Self::parse(&decode(bytes, file_name)?, file_name)
     }
 
     /// Reads rules in YAML or JSON. Errors name `file_name`, and `${NAME}` reads the environment.
@@ -88,19 +82,15 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| ConfigError::of_file(&name, format_args!("cannot read it: {error}")))?;
-    decode(&bytes, &name).map(Cow::into_owned)
-}
-
-fn decode<'a>(bytes: &'a [u8], file_name: &str) -> Result<Cow<'a, str>, ConfigError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(ConfigError::of_file(file_name, "a rules file may be at most 256 MiB"));
+        return Err(ConfigError::of_file(&name, "a rules file may be at most 256 MiB"));
     }
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(['\u{fffd}', '\0']) {
         Some(at) if is_malformed || text[at..].starts_with('\0') => {
             let message = "this is not UTF-8 text; save the file as UTF-8".to_owned();
-            Err(ConfigError::new(file_name, &text, error::Fault { at: at..at, message }))
+            Err(ConfigError::new(&name, &text, error::Fault { at: at..at, message }))
         }
-        _ => Ok(text),
+        _ => Ok(text.into_owned()),
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use http::{HeaderName, Uri};
 use ipnet::IpNet;
-pub use penstock::store::OnFailure;
+use penstock::store::OnFailure;
 use subtle::ConstantTimeEq;
 
 use super::alerts::{self, Alert};

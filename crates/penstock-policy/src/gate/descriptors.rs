@@ -8,8 +8,8 @@ use penstock::store::{Change, Claim, Key, Mode, Request};
 use penstock::{Decision, Limit};
 use smallvec::SmallVec;
 
+use super::findings::Findings;
 use super::round::{Purpose, Round, blank_requests, take_back};
-use super::verdict::Findings;
 use super::{Applied, Gate};
 use crate::policy::{Charge, Cost, Plan};
 use crate::{Ask, Attributes, Policy, Via};

@@ -71,11 +71,6 @@ impl Hold {
         self.0.held.iter_mut().for_each(|held| held.count_status = None);
     }
 
-    /// Whether it holds a `concurrency` slot, and so must live until the response ends.
-    pub fn has_slots(&self) -> bool {
-        self.0.held.iter().any(|held| held.limit.is_concurrency())
-    }
-
     /// Ends the request at its true cost: refunds the excess, or charges the shortfall even past
     /// the limit. A rule whose `cost` is a number keeps that cost.
     pub fn settle(mut self, cost: u64) -> Adjusting {

@@ -1,6 +1,7 @@
 //! The one path of every front end: plan, let the store decide, finish.
 
 mod descriptors;
+mod findings;
 mod function;
 mod hold;
 mod json;
@@ -25,13 +26,14 @@ pub use usage::{Account, Accounts, Subject};
 pub use verdict::{Applied, Verdict};
 
 use crate::policy::{TierFinder, tier_digest};
-use crate::request::Facts;
+use crate::request::{Facts, Scratch};
 use crate::{Ask, Assignments, Attributes, Policy, words};
 
 /// A policy, which can be swapped while in use, and the store that keeps its usage.
 ///
 /// Clones share both. Attributes are read during the call, so the answer borrows nothing. With a
-/// store in memory it is ready at once and, for up to four limits, nothing was allocated.
+/// store in memory it is ready at once and, for up to four limits, nothing is allocated
+/// if the thread's last verdict has been dropped.
 #[derive(Clone)]
 pub struct Gate(Arc<Shared>);
 
@@ -164,14 +166,9 @@ impl Gate {
 
     /// What [`Assignments`] knows a value of `tiers.key` by. It is keyed with the store's secret.
     pub fn tier_digest(&self, key: &str) -> Client {
-        tier_digest(self.store().secret(), &self.policy().tier_value(key))
-    }
-
-    /// The tier of a value of `tiers.key`, from the assignments or else the file.
-    pub fn tier_of(&self, key: &str) -> String {
         let policy = self.policy();
-        let finder = self.tier_finder(&policy, self.store().secret());
-        finder.name(finder.of_key(&policy.tier_value(key))).to_owned()
+        let key = policy.tier_key().map_or(key.as_bytes().into(), |name| name.key_form(key));
+        tier_digest(self.store().secret(), &key)
     }
 
     fn tier_finder<'a>(&'a self, policy: &'a Policy, store_secret: Secret) -> TierFinder<'a> {
@@ -181,7 +178,8 @@ impl Gate {
 
     #[inline]
     fn plan(&self, policy: &Policy, secret: Secret, request: &dyn Attributes, round: &mut Round) {
-        let facts = Facts::new(request, round.ask.via, self.tier_finder(policy, secret));
+        let scratch = &mut Scratch::default();
+        let facts = Facts::new(request, round.ask.via, self.tier_finder(policy, secret), scratch);
         let tally = round.purpose != Purpose::Peek;
         round.plan.is_observed = tally && self.0.is_observed.load(Relaxed);
         policy.plan(&facts, round.ask.cost, secret, tally, &mut round.plan);
@@ -195,8 +193,7 @@ impl Gate {
     ) -> Pending<'static, Verdict> {
         let mut verdict = Verdict::new(self.0.policy.load());
         let mut round = Round::new(ask, purpose);
-        self.plan(&verdict.policy, self.store().secret(), request, &mut round);
-        if round.decide_now(&verdict.policy, self, &mut verdict.findings) {
+        if self.decide_now(request, &mut round, &mut verdict) {
             return Pending::ready(verdict);
         }
         let gate = self.clone();
@@ -204,6 +201,16 @@ impl Gate {
             round.decide(&verdict.policy, &gate, &mut verdict.findings).await;
             verdict
         })
+    }
+
+    fn decide_now(
+        &self,
+        request: &dyn Attributes,
+        round: &mut Round,
+        verdict: &mut Verdict,
+    ) -> bool {
+        self.plan(&verdict.policy, self.store().secret(), request, round);
+        round.decide_now(&verdict.policy, self, &mut verdict.findings)
     }
 }
 

@@ -6,7 +6,7 @@ use penstock::store::{Claim, Request};
 use penstock::{Clock, Decision, Outcome, Totals};
 
 use super::Gate;
-use super::round::Round;
+use super::round::{Round, governing};
 use crate::observe::Unjudged;
 use crate::policy::Charge;
 use crate::{Policy, Rule, ShownKey};
@@ -70,14 +70,16 @@ impl Gate {
 impl Round {
     #[inline]
     fn count_rule(&self, rule: &Rule, charges: &[Charge], claims: &[Claim<'_>], is_granted: bool) {
-        let Some(decision) = together(claims) else { return };
+        let Some((_, decision)) = governing(claims) else { return };
         // A rule that would have granted a request which another refused has had no part in it.
         if !rule.shadow && (is_granted || !decision.is_allowed()) {
             rule.tally.decisions.record(&decision);
         }
         let mut rest = claims;
         for charges in charges.chunk_by(|a, b| a.client == b.client) {
-            let Some(of_key) = rest.split_off(..charges.len()).and_then(together) else { break };
+            let Some((_, of_key)) = rest.split_off(..charges.len()).and_then(governing) else {
+                break;
+            };
             let Charge { client, spelling, .. } = charges[0];
             let show = || self.plan.spellings.show(spelling, &rule.key, client);
             if !rule.key.is_empty() {
@@ -112,14 +114,6 @@ impl Round {
         let (key, key_id) = key.map(|key| (key.to_string(), format!("{:06x}", key.id))).unzip();
         let (rule, via) = (rule.name(), self.ask.via.as_str());
         tracing::info!(target: "penstock::refusals", rule, reason, key, key_id, via, total, "{what}");
-    }
-}
-
-#[inline]
-fn together(claims: &[Claim<'_>]) -> Option<Decision> {
-    match claims {
-        [only] => Some(only.decision),
-        _ => Decision::governing(claims.iter().map(|claim| claim.decision)).map(|(_, it)| it),
     }
 }
 

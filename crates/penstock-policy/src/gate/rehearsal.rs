@@ -7,7 +7,7 @@ use penstock::store::Client;
 use super::round::{Purpose, Round};
 use super::{Gate, Verdict};
 use crate::policy::{Charge, Plan};
-use crate::request::Facts;
+use crate::request::{Facts, Scratch};
 use crate::{Ask, Attributes, ShownKey};
 
 /// One rule's own answer for one key, whatever the other rules said.
@@ -42,10 +42,10 @@ impl Rehearsal {
     ///
     /// `None` if the store would have to be waited for.
     pub fn play(&mut self, request: &dyn Attributes, ask: Ask, status: Option<u16>) -> Option<()> {
-        let Self { gate, verdict: Verdict { policy, findings }, rulings } = self;
+        let Self { gate, verdict, rulings } = self;
         let mut round = Round::new(ask, Purpose::Admit);
-        gate.plan(policy, gate.store().secret(), request, &mut round);
-        round.decide_now(policy, gate, findings).then_some(())?;
+        gate.decide_now(request, &mut round, verdict).then_some(())?;
+        let Verdict { policy, findings } = verdict;
         if let Some((mut hold, status)) = findings.hold.take().zip(status) {
             hold.status(status);
         }
@@ -72,7 +72,7 @@ impl Rehearsal {
         Some(())
     }
 
-    /// The answer to the latest request.
+    /// The answer to the latest request, once there has been one.
     #[inline]
     pub fn verdict(&self) -> &Verdict {
         &self.verdict
@@ -95,7 +95,8 @@ impl Rehearsal {
         key: Client,
     ) -> Option<ShownKey> {
         let (policy, secret) = (&self.verdict.policy, self.gate.store().secret());
-        let facts = Facts::new(request, ask.via, self.gate.tier_finder(policy, secret));
+        let scratch = &mut Scratch::default();
+        let facts = Facts::new(request, ask.via, self.gate.tier_finder(policy, secret), scratch);
         let mut plan = Plan { is_observed: true, ..Plan::default() };
         policy.plan(&facts, ask.cost, secret, false, &mut plan);
         let charge =

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use penstock::Decision;
 use penstock::store::{Change, Claim, Key, Mode, Request, Store};
 use smallvec::SmallVec;
 
 use super::Gate;
+use super::findings::Findings;
 use super::hold::{Held, Hold};
-use super::verdict::Findings;
 use crate::policy::{Charge, Plan};
 use crate::{Ask, Policy, Rule};
 
@@ -59,7 +60,10 @@ impl Round {
     /// How many requests it makes of the store: one for each of the plan's groups.
     #[inline]
     pub(super) fn request_count(&self) -> usize {
-        self.plan.groups().count()
+        match self.plan.enforced == self.plan.charges.len() {
+            true => self.plan.enforced.min(1),
+            false => self.plan.groups().count(),
+        }
     }
 
     /// Fills in the next of the `blank` requests. They are large, so they are never moved.
@@ -71,23 +75,26 @@ impl Round {
     ) {
         for (group, request) in self.plan.groups().zip(blank) {
             request.max_wait = self.ask.max_wait;
+            // A shadow rule's charge is taken back if an enforced rule refuses.
+            let is_shadow = policy.rules[group[0].place.rule as usize].shadow;
+            request.mode = match self.purpose {
+                Purpose::Peek => Mode::Peek,
+                Purpose::Reserve => Mode::Reserve,
+                _ if is_shadow && self.plan.enforced > 0 => Mode::Reserve,
+                _ => Mode::Charge,
+            };
             for &Charge { place, client, mut cost, .. } in group {
                 let (rule, _, limit) = policy.at(place);
-                let needs_response = limit.is_concurrency() || rule.count_status.is_some();
-                if needs_response && self.purpose == Purpose::Check {
-                    self.report_unhonoured(rule);
-                    if limit.is_concurrency() {
-                        cost = 0;
+                if limit.is_concurrency() || rule.count_status.is_some() {
+                    match self.purpose {
+                        Purpose::Check => {
+                            self.report_unhonoured(rule);
+                            cost = if limit.is_concurrency() { 0 } else { cost };
+                        }
+                        Purpose::Admit if !limit.is_concurrency() => request.mode = Mode::Reserve,
+                        _ => {}
                     }
                 }
-                request.mode = match self.purpose {
-                    Purpose::Peek => Mode::Peek,
-                    Purpose::Reserve => Mode::Reserve,
-                    Purpose::Admit if rule.count_status.is_some() => Mode::Reserve,
-                    // Its charge is taken back if an enforced rule refuses.
-                    _ if rule.shadow && self.plan.enforced > 0 => Mode::Reserve,
-                    _ => request.mode,
-                };
                 let claim = Claim::new(Key { client, scope: rule.scope }, limit, cost);
                 request.claims.push(Claim { sharing: rule.sharing, ..claim });
             }
@@ -136,19 +143,19 @@ impl Round {
         let mut held = Vec::new();
         for group in self.plan.groups() {
             let Some(request) = decided.split_off_first() else { break };
-            let answers = || group.iter().zip(&request.claims);
+            let answers = || group.iter().zip(&request.claims[..]);
             for (charge, claim) in answers() {
                 findings.limits.push((charge.place, claim.decision));
             }
-            let overall = request.decision();
-            let granted = !request.unavailable && overall.is_some_and(|(_, d)| d.is_allowed());
-            let (rule, ..) = policy.at(group[0].place);
+            let Some((index, overall)) = governing(&request.claims) else { continue };
+            let rule = &policy.rules[group[0].place.rule as usize];
             if !rule.shadow {
-                (findings.governing, findings.unavailable) = (overall, request.unavailable);
+                findings.governing = Some((index, overall));
+                findings.unavailable = request.unavailable;
             } else if self.purpose != Purpose::Peek && !request.unavailable {
-                overall.inspect(|(_, decision)| rule.tally.in_shadow.record(decision));
+                rule.tally.in_shadow.record(&overall);
             }
-            if !granted || self.purpose == Purpose::Peek {
+            if request.unavailable || !overall.is_allowed() || self.purpose == Purpose::Peek {
                 continue;
             }
             if rule.shadow && !findings.is_allowed() {
@@ -169,6 +176,15 @@ impl Round {
             findings.hold = Some(Hold::new(store.clone(), held));
         }
         decided
+    }
+}
+
+/// What the claims say together, and which speaks for them.
+#[inline(always)]
+pub(super) fn governing(claims: &[Claim<'_>]) -> Option<(usize, Decision)> {
+    match claims {
+        [only] => Some((0, only.decision)),
+        _ => Decision::governing(claims.iter().map(|claim| claim.decision)),
     }
 }
 

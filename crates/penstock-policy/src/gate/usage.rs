@@ -10,7 +10,7 @@ use penstock::{Decision, Limit};
 use super::Gate;
 use crate::matching::{PathPattern, Test};
 use crate::policy::{IfMissing, Tier};
-use crate::request::Facts;
+use crate::request::{Facts, Scratch};
 use crate::{Attributes, Kind, Name, Policy, Rule, Values, Via};
 
 /// Whom an operator asks about. A rule's `match` plays no part: usage goes by its `key` alone.
@@ -64,7 +64,8 @@ impl Gate {
     pub fn accounts(&self, subject: Subject<'_>) -> Accounts {
         let (policy, secret) = (self.policy(), self.store().secret());
         let with_key = WithTierKey(subject, policy.tier_key());
-        let facts = Facts::new(&with_key, Via::Api, self.tier_finder(&policy, secret));
+        let scratch = &mut Scratch::default();
+        let facts = Facts::new(&with_key, Via::Api, self.tier_finder(&policy, secret), scratch);
         let tier = facts.tiers().first().copied().unwrap_or(Tier::DEFAULT);
         let mut accounts =
             Accounts { tier: policy.tiers.name(tier).to_owned(), ..Accounts::default() };

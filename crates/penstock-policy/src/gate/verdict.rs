@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use arc_swap::Guard;
 use penstock::{Decision, Limit, Outcome};
-use smallvec::SmallVec;
 
 use super::Hold;
-use crate::policy::{Denial, Place, Plan};
+use super::findings::Recycled;
+use crate::policy::{Denial, Place};
 use crate::{Policy, Refusal};
 
 /// What all the rules together say of a request.
@@ -18,19 +18,7 @@ use crate::{Policy, Refusal};
 #[must_use = "a request may go ahead only if the verdict allows it"]
 pub struct Verdict {
     pub(super) policy: Guard<Arc<Policy>>,
-    pub(super) findings: Findings,
-}
-
-#[derive(Default)]
-pub(super) struct Findings {
-    /// Those of enforced rules, then those of shadow rules.
-    pub(super) limits: SmallVec<[(Place, Decision); 4]>,
-    pub(super) enforced: usize,
-    /// Which of `limits` speaks for the enforced ones, and what they say together.
-    pub(super) governing: Option<(usize, Decision)>,
-    pub(super) denial: Option<Denial>,
-    pub(super) unavailable: bool,
-    pub(super) hold: Option<Hold>,
+    pub(super) findings: Recycled,
 }
 
 /// One limit's part in a [`Verdict`].
@@ -44,43 +32,10 @@ pub struct Applied<'a> {
     pub decision: Decision,
 }
 
-impl Findings {
-    #[inline]
-    pub(super) fn begin(&mut self, plan: &Plan) {
-        self.limits.clear();
-        (self.enforced, self.denial) = (plan.enforced, plan.denial);
-        (self.governing, self.unavailable) = (None, false);
-    }
-
-    #[inline]
-    fn outcome(&self) -> Outcome {
-        match self.governing {
-            _ if self.unavailable || self.denial.is_some() => Outcome::Refused,
-            Some((_, decision)) => decision.outcome(),
-            None => Outcome::Allowed,
-        }
-    }
-
-    /// The outcome as a decision, to be counted.
-    #[inline]
-    pub(super) fn decision(&self) -> Decision {
-        match self.governing {
-            _ if self.unavailable => Decision::default().degraded(),
-            Some((_, decision)) => decision,
-            None => Decision::new(self.outcome(), 0, 0, 0),
-        }
-    }
-
-    #[inline]
-    pub(super) fn is_allowed(&self) -> bool {
-        matches!(self.outcome(), Outcome::Allowed | Outcome::Delayed)
-    }
-}
-
 impl Verdict {
     #[inline]
     pub(super) fn new(policy: Guard<Arc<Policy>>) -> Self {
-        Self { policy, findings: Findings::default() }
+        Self { policy, findings: Recycled::new() }
     }
 
     /// What became of the request.
@@ -155,11 +110,6 @@ impl Verdict {
     #[inline]
     pub fn limits(&self) -> impl ExactSizeIterator<Item = Applied<'_>> + Clone {
         self.findings.limits.iter().take(self.findings.enforced).map(|limit| self.applied(limit))
-    }
-
-    /// What each limit of a shadow rule would have said.
-    pub fn shadows(&self) -> impl ExactSizeIterator<Item = Applied<'_>> + Clone {
-        self.findings.limits.iter().skip(self.findings.enforced).map(|limit| self.applied(limit))
     }
 
     /// The refusing rule's own wording, for the request's tier, in the language `en` or `zh`.

@@ -1,6 +1,7 @@
 //! Conditions on attributes, and how they combine.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 
 use hashbrown::HashSet;
 use ipnet::IpNet;
@@ -8,7 +9,7 @@ use penstock::store::Client;
 
 use super::glob::Glob;
 use super::{PathPattern, Seal};
-use crate::request::{Facts, Name, Route};
+use crate::request::{Facts, Name, Route, Values};
 
 /// A `match` or an `except`: any one of its clauses.
 #[derive(Debug)]
@@ -81,12 +82,12 @@ impl Selector {
     }
 
     /// Whether the request matches and, if so, by which path pattern.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn matches<'a>(&'a self, facts: &'a Facts<'_>) -> Option<Option<Route<'a>>> {
         self.0.iter().find_map(|clause| clause.holds(facts, None, Need::Any))
     }
 
-    #[inline]
+    #[inline(never)]
     pub(crate) fn exempts<'a>(&'a self, facts: &'a Facts<'_>, route: Option<Route<'a>>) -> bool {
         self.0.iter().any(|clause| clause.holds(facts, route, Need::All).is_some())
     }
@@ -97,44 +98,70 @@ impl Selector {
 }
 
 impl Clause {
-    #[inline]
+    #[inline(always)]
     fn holds<'a>(
         &'a self,
         facts: &'a Facts<'_>,
         mut route: Option<Route<'a>>,
         need: Need,
     ) -> Option<Option<Route<'a>>> {
-        self.0.iter().all(|condition| condition.holds(facts, &mut route, need)).then_some(route)
+        for condition in &self.0 {
+            condition.holds(facts, &mut route, need).then_some(())?;
+        }
+        Some(route)
     }
 }
 
 impl Condition {
+    #[inline(always)]
     fn holds<'a>(&'a self, facts: &'a Facts, route: &mut Option<Route<'a>>, need: Need) -> bool {
         match &self.test {
             Test::Text { exact, globs } => {
-                let values = facts.values(&self.name, *route);
                 let fits = |value: &[u8]| {
                     self.seal.apply(value, |value| exact.contains(value))
                         || globs.iter().any(|glob| glob.matches(value))
                 };
-                match need {
-                    Need::Any => values.iter().any(fits),
-                    Need::All => !values.is_empty() && values.iter().all(fits),
-                }
+                self.has_values(facts, *route, need, fits)
             }
-            Test::Networks(networks) => facts.ip().is_some_and(|ip| {
-                let begun = networks.partition_point(|network| network.network() <= ip);
-                networks[..begun].last().is_some_and(|network| network.contains(&ip))
-            }),
+            Test::Networks(networks) => facts.ip().is_some_and(|ip| is_within(networks, ip)),
             Test::Paths(patterns) => {
                 let Some(path) = facts.path(&self.name) else { return false };
-                let first = patterns.iter().position(|pattern| match need {
-                    Need::Any => path.readings().any(|reading| pattern.matches(reading)),
-                    Need::All => pattern.covers(path),
-                });
-                *route = first.map(|first| Route { patterns: &patterns[first..], path });
-                route.is_some()
+                let mut patterns = &patterns[..];
+                while let [pattern, rest @ ..] = patterns {
+                    let matches = match need {
+                        Need::Any => path.is_ever(|reading| pattern.matches(reading)),
+                        Need::All => pattern.covers(path),
+                    };
+                    if matches {
+                        *route = Some(Route { patterns, path });
+                        return true;
+                    }
+                    patterns = rest;
+                }
+                false
             }
         }
     }
+
+    #[inline(never)]
+    fn has_values<'a>(
+        &'a self,
+        facts: &'a Facts,
+        route: Option<Route<'a>>,
+        need: Need,
+        fits: impl Fn(&[u8]) -> bool,
+    ) -> bool {
+        let values = &mut Values::default();
+        facts.values(&self.name, route, values);
+        match need {
+            Need::Any => values.iter().any(fits),
+            Need::All => !values.is_empty() && values.iter().all(fits),
+        }
+    }
+}
+
+#[inline(never)]
+fn is_within(networks: &[IpNet], ip: IpAddr) -> bool {
+    let begun = networks.partition_point(|network| network.network() <= ip);
+    networks[..begun].last().is_some_and(|network| network.contains(&ip))
 }

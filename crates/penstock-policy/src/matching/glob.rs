@@ -54,13 +54,21 @@ impl Glob {
 
     #[inline]
     pub(crate) fn matches(&self, text: &[u8]) -> bool {
-        self.capture(text, |_, _| {})
+        // Most patterns begin with a literal, and most texts differ from it near its end.
+        let may_match = match self.0.first() {
+            Some(Token::Literal(start)) => {
+                let at = start.len().saturating_sub(2);
+                text.get(at) == start.get(at)
+            }
+            _ => true,
+        };
+        may_match && self.capture(text, |_, _| {})
     }
 
     /// Matches, reporting where each parameter lies. The last report of a name is the true one.
     ///
     /// A mismatch returns only to the latest `*`, so no pattern takes exponential time.
-    #[inline]
+    #[inline(never)]
     pub(super) fn capture(&self, text: &[u8], mut found: impl FnMut(&str, Range<usize>)) -> bool {
         let (mut token, mut at) = (0, 0);
         let mut latest_any = None;

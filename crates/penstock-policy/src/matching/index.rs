@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::glob::Glob;
 use super::resources::Resources;
 use super::{Clause, Condition, Seal, Selector, Test};
-use crate::request::{Facts, Kind, Name};
+use crate::request::{Facts, Kind, Name, Values};
 
 /// With no more rules than this, trying each is quicker than any look-up.
 const FEW: usize = 4;
@@ -176,7 +176,8 @@ impl Drawer {
                 path.readings().for_each(|reading| self.look_up_text(reading.folded, found));
             }
             _ => {
-                let values = facts.values(&self.name, None);
+                let values = &mut Values::default();
+                facts.values(&self.name, None, values);
                 for value in values.iter() {
                     self.look_up_text(value, found);
                     if self.seal.0.is_some() {

@@ -76,7 +76,7 @@ impl Unjudged {
 
 impl Counts {
     /// The rule's refusals, for each reason that there can be.
-    pub fn refusals_by_reason(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+    pub(crate) fn refusals_by_reason(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         let judged = [("limit", self.decisions.refused), ("too-large", self.decisions.too_large)];
         judged.into_iter().chain(Unjudged::ALL.map(Unjudged::as_str).into_iter().zip(self.unjudged))
     }

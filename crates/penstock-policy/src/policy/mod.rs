@@ -8,8 +8,6 @@ mod refusal;
 mod rule;
 mod tiers;
 
-use std::borrow::Cow;
-
 pub(crate) use adaptation::Scale;
 pub use adaptation::{Adaptation, LoadSource, Reading};
 pub use assigned::{AssignedTiers, TierMirror};
@@ -53,10 +51,5 @@ impl Policy {
     /// The attribute whose values belong to tiers: `tiers.key`.
     pub fn tier_key(&self) -> Option<&Name> {
         self.tiers.key.as_ref()
-    }
-
-    /// A value of `tiers.key` in the form in which a request carries it.
-    pub(crate) fn tier_value<'a>(&self, text: &'a str) -> Cow<'a, [u8]> {
-        self.tier_key().map_or(text.as_bytes().into(), |name| name.key_form(text))
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Cost, IfMissing, Policy, Rule, Scale, Terms};
 use crate::observe::{Spellings, Trail, Unjudged};
-use crate::request::{Facts, Name, Route, parse_cost};
+use crate::request::{Facts, Name, Route, Values, parse_cost};
 
 /// The most keys that one request may have under one rule, by repeating attributes.
 const MAX_KEYS: usize = 16;
@@ -63,9 +63,15 @@ impl Plan {
     /// The charges that stand or fall together: all enforced ones, then each shadow rule's.
     #[inline]
     pub(crate) fn groups(&self) -> impl Iterator<Item = &[Charge]> {
-        let (enforced, shadows) = self.charges.split_at(self.enforced);
-        let shadows = shadows.chunk_by(|a, b| a.place.rule == b.place.rule);
-        (!enforced.is_empty()).then_some(enforced).into_iter().chain(shadows)
+        let (mut rest, mut enforced) = (&self.charges[..], self.enforced);
+        std::iter::from_fn(move || {
+            let rule = rest.first()?.place.rule;
+            let length = match std::mem::take(&mut enforced) {
+                0 => rest.iter().take_while(|charge| charge.place.rule == rule).count(),
+                enforced => enforced,
+            };
+            rest.split_off(..length)
+        })
     }
 }
 
@@ -158,7 +164,10 @@ impl Planner<'_, '_> {
             true => 0,
             false => self.terms_of_tier()?,
         };
-        self.each_key(0, &mut secret.digest(), terms, None)
+        match self.rule.key.is_empty() {
+            true => self.charge(secret.digest().finish(), terms, None),
+            false => self.each_key(0, &mut secret.digest(), terms, None),
+        }
     }
 
     fn cost(&self) -> Result<u64, Reason> {
@@ -167,7 +176,8 @@ impl Planner<'_, '_> {
             Cost::Fixed(cost) => Ok(*cost),
             Cost::Attribute(name) => {
                 let parse = |value| str::from_utf8(value).ok().and_then(|v| parse_cost(v.trim()));
-                let values = self.facts.values(name, self.route);
+                let values = &mut Values::default();
+                self.facts.values(name, self.route, values);
                 let most = values.iter().try_fold(None, |most, v| Some(most.max(Some(parse(v)?))));
                 Ok(most.ok_or(Reason::BadCost)?.unwrap_or(self.cost))
             }
@@ -188,31 +198,39 @@ impl Planner<'_, '_> {
         before: Option<&Trail<'_>>,
     ) -> Result<(), Reason> {
         let (rule, facts) = (self.rule, self.facts);
-        let Some(name) = rule.key.get(part as usize) else {
-            return self.charge(digest.finish(), terms, before);
-        };
-        let mut values = facts.values(name, self.route);
+        let name = &rule.key[part as usize];
+        let values = &mut Values::default();
+        facts.values(name, self.route, values);
         values.keep_distinct();
-        if values.is_empty() {
-            let address = facts.values(Name::ip(), None);
-            let address = address.first().filter(|_| rule.if_missing == IfMissing::Ip);
+        let is_stand_in = values.is_empty();
+        if is_stand_in {
+            if rule.if_missing == IfMissing::Ip {
+                facts.values(Name::ip(), None, values);
+                values.keep_first();
+            }
+            if values.is_empty() {
+                return Err(Reason::Missing(part));
+            }
             // No value is empty, so the empty part sets an address apart from a key spelled like it.
-            let value = address.ok_or(Reason::Missing(part))?;
-            digest.part(b"").part(value);
+            digest.part(b"");
             self.stood_in = true;
-            let trail = Trail { value, is_stand_in: true, before };
-            return self.each_key(part + 1, digest, terms, Some(&trail));
         }
-        for value in values.iter() {
-            let overridden = if part == 0 { rule.overridden(value) } else { None };
+        let (mut copy, last) = (None, values.iter().len() - 1);
+        for (index, value) in values.iter().enumerate() {
+            let digest = if index == last { &mut *digest } else { copy.insert(*digest) };
+            digest.part(value);
+            let overridden = if part == 0 && !is_stand_in { rule.overridden(value) } else { None };
             let (terms, trail) =
-                (overridden.unwrap_or(terms), Trail { value, is_stand_in: false, before });
-            self.each_key(part + 1, { *digest }.part(value), terms, Some(&trail))?;
+                (overridden.unwrap_or(terms), Trail { value, is_stand_in, before });
+            match part as usize + 1 == rule.key.len() {
+                true => self.charge(digest.finish(), terms, Some(&trail))?,
+                false => self.each_key(part + 1, digest, terms, Some(&trail))?,
+            }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(
         &mut self,
         client: Client,

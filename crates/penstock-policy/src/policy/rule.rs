@@ -117,6 +117,9 @@ impl Rule {
     /// Which of its terms a value of the key's first part has, if it has its own.
     #[inline]
     pub(crate) fn overridden(&self, value: &[u8]) -> Option<u32> {
+        if self.terms_of_value.is_empty() {
+            return None;
+        }
         self.seal.apply(value, |value| self.terms_of_value.get(value).copied())
     }
 }

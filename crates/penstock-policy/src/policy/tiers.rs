@@ -5,7 +5,6 @@ use std::fmt;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use penstock::store::{Client, Secret};
-use smallvec::{SmallVec, smallvec};
 
 use crate::request::{Facts, Name, Values};
 
@@ -31,7 +30,35 @@ impl Tier {
     pub(crate) const DEFAULT: Self = Self(0);
 }
 
-pub(crate) type Standing = SmallVec<[Tier; 4]>;
+/// A request's tiers.
+pub(crate) enum Standing {
+    One(Tier),
+    Several(Vec<Tier>),
+}
+
+impl Standing {
+    #[inline]
+    fn of(values: &Values<'_>, tier_of: impl Fn(&[u8]) -> Tier) -> Self {
+        if values.iter().len() <= 1 {
+            return Self::One(values.first().map_or(Tier::DEFAULT, tier_of));
+        }
+        let mut tiers = Vec::new();
+        for tier in values.iter().map(tier_of) {
+            if !tiers.contains(&tier) {
+                tiers.push(tier);
+            }
+        }
+        Self::Several(tiers)
+    }
+
+    #[inline]
+    pub(crate) fn as_slice(&self) -> &[Tier] {
+        match self {
+            Self::One(tier) => std::slice::from_ref(tier),
+            Self::Several(tiers) => tiers,
+        }
+    }
+}
 
 pub(crate) struct Tiers {
     pub(crate) key: Option<Name>,
@@ -155,27 +182,23 @@ impl<'a> TierFinder<'a> {
     }
 
     /// A trusted caller's word comes first, then an assignment, then the file.
+    #[inline]
     pub(crate) fn find(&self, facts: &Facts<'_>) -> Standing {
-        let mut found = Standing::new();
-        let mut note = |tier| {
-            if !found.contains(&tier) {
-                found.push(tier);
-            }
-        };
-        let supplied = match facts.via.is_trusted() {
-            true => Values::of(facts.source, &self.tiers.attribute),
-            false => Values::default(),
-        };
-        if supplied.iter().any(|name| !name.is_empty()) {
-            supplied.iter().for_each(|name| note(self.tiers.named(name).unwrap_or(Tier::DEFAULT)));
-        } else if let Some(key) = &self.tiers.key {
-            facts.values(key, None).iter().for_each(|key| note(self.of_key(key)));
+        let (named, keys) = (&mut Values::default(), &mut Values::default());
+        if facts.via.is_trusted() {
+            facts.source.values(&self.tiers.attribute, named);
         }
-        if found.is_empty() { smallvec![Tier::DEFAULT] } else { found }
+        if named.iter().any(|name| !name.is_empty()) {
+            return Standing::of(named, |name| self.tiers.named(name).unwrap_or(Tier::DEFAULT));
+        }
+        if let Some(key) = &self.tiers.key {
+            facts.values(key, None, keys);
+        }
+        Standing::of(keys, |key| self.of_key(key))
     }
 
     #[inline]
-    pub(crate) fn of_key(&self, key: &[u8]) -> Tier {
+    fn of_key(&self, key: &[u8]) -> Tier {
         let mut assigned = None;
         if let Some(assignments) = self.assignments.filter(|all| !all.is_empty()) {
             assignments.tier_of(digest(self.store_secret, key), &mut |name| {

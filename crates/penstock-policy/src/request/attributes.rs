@@ -42,14 +42,14 @@ impl<'a> Values<'a> {
     }
 
     /// Adds a value, borrowed if possible.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: impl Into<Cow<'a, [u8]>>) {
         self.0.push(value.into());
     }
 
     /// The values, in the order given.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
         self.0.iter().map(|value| &**value)
     }
 
@@ -59,25 +59,38 @@ impl<'a> Values<'a> {
         self.iter().next()
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn keep_first(&mut self) {
+        self.0.truncate(1);
     }
 
     /// Drops empty values, which name nobody, and repeats.
     #[inline]
     pub(crate) fn keep_distinct(&mut self) {
         if !matches!(&*self.0, [only] if !only.is_empty()) {
-            self.0.retain(|value| !value.is_empty());
-            self.0.sort_unstable();
-            self.0.dedup();
+            self.sort_out();
         }
+    }
+
+    #[inline(never)]
+    fn sort_out(&mut self) {
+        self.0.retain(|value| !value.is_empty());
+        self.0.sort_unstable();
+        self.0.dedup();
     }
 }
 
 impl<K: AsRef<str>, V: AsRef<[u8]>> Attributes for [(K, V)] {
     fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
-        for (_, value) in self.iter().filter(|(key, _)| name.is(key.as_ref())) {
-            found.push(value.as_ref());
+        let length = name.as_str().len();
+        for (key, value) in self {
+            if key.as_ref().len() == length && name.is(key.as_ref()) {
+                found.push(value.as_ref());
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! One request's attributes in canonical form, each worked out only when a rule asks.
 
-use std::cell::OnceCell;
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Attributes, Kind, Name, Path, Reading, Values, Via};
+use super::{Attributes, Kind, Name, Path, Reading, Scratch, Values, Via};
 use crate::matching::PathPattern;
 use crate::policy::{Standing, Tier, TierFinder};
 
@@ -31,19 +32,27 @@ pub(crate) struct Facts<'a> {
     pub(crate) via: Via,
     tiers: TierFinder<'a>,
     address: OnceCell<Option<(IpAddr, AddressKey)>>,
-    path: OnceCell<Option<Path<'a>>>,
+    /// Gone once the path has been asked for.
+    scratch: Cell<Option<&'a mut Scratch>>,
+    path: OnceCell<Path<'a>>,
     supplied_route: OnceCell<Option<Box<Path<'a>>>>,
     standing: OnceCell<Standing>,
 }
 
 impl<'a> Facts<'a> {
     #[inline]
-    pub(crate) fn new(source: &'a dyn Attributes, via: Via, tiers: TierFinder<'a>) -> Self {
+    pub(crate) fn new(
+        source: &'a dyn Attributes,
+        via: Via,
+        tiers: TierFinder<'a>,
+        scratch: &'a mut Scratch,
+    ) -> Self {
         Self {
             source,
             via,
             tiers,
             address: OnceCell::new(),
+            scratch: Cell::new(Some(scratch)),
             path: OnceCell::new(),
             supplied_route: OnceCell::new(),
             standing: OnceCell::new(),
@@ -55,34 +64,84 @@ impl<'a> Facts<'a> {
         self.address().map(|(ip, _)| *ip)
     }
 
+    // These fill their cells by hand, since `get_or_init` takes the first call to be a rare one.
+
+    #[inline]
     fn address(&self) -> Option<&(IpAddr, AddressKey)> {
-        let find = || self.source.ip().map(|ip| (ip.to_canonical(), address_key(ip)));
-        self.address.get_or_init(find).as_ref()
+        if self.address.get().is_none() {
+            _ = self.address.set(self.source.ip().map(|ip| (ip.to_canonical(), address_key(ip))));
+        }
+        self.address.get()?.as_ref()
     }
 
     /// What path patterns are tried on: the path or, for `route`, a route that the caller sent.
+    #[inline(always)]
     pub(crate) fn path(&self, name: &Name) -> Option<&Path<'a>> {
-        let sent = |name| Values::of(self.source, name).0.first_mut().map(std::mem::take);
-        let supplied = || sent(name).map(|route| Box::new(Path::new(route)));
+        let supplied = || self.sent(name).map(|route| Box::new(Path::new(route)));
         if name.kind() == Kind::Route
             && let Some(route) = self.supplied_route.get_or_init(supplied)
         {
             return Some(route);
         }
-        self.path.get_or_init(|| sent(Name::path()).map(Path::new)).as_ref()
+        if let Some(scratch) = self.scratch.take() {
+            self.read_path(scratch);
+        }
+        self.path.get()
+    }
+
+    #[inline(never)]
+    fn read_path(&self, scratch: &'a mut Scratch) {
+        if let Some(sent) = self.sent(Name::path()) {
+            _ = self.path.set(Path::within(sent, scratch));
+        }
+    }
+
+    #[inline(always)]
+    fn sent(&self, name: &Name) -> Option<Cow<'a, [u8]>> {
+        let found = &mut Values::default();
+        self.source.values(name, found);
+        match *found.0.first()? {
+            Cow::Borrowed(value) => Some(value.into()),
+            Cow::Owned(_) => Some(found.0.swap_remove(0)),
+        }
     }
 
     /// The request's tiers: more than one only if it carries keys that are in different tiers.
+    #[inline]
     pub(crate) fn tiers(&self) -> &[Tier] {
-        self.standing.get_or_init(|| self.tiers.find(self))
+        if self.standing.get().is_none() {
+            _ = self.standing.set(self.tiers.find(self));
+        }
+        self.standing.get().map_or(&[], Standing::as_slice)
     }
 
-    /// The attribute's values, in the form in which they are compared and counted.
-    #[inline]
-    pub(crate) fn values<'s>(&'s self, name: &Name, route: Option<Route<'s>>) -> Values<'s> {
-        let mut found = Values::default();
+    /// Fills `found` with the attribute's values, in the form in which they are compared and
+    /// counted. To return them would copy them, which costs as much as finding them.
+    #[inline(always)]
+    pub(crate) fn values<'s>(
+        &'s self,
+        name: &Name,
+        route: Option<Route<'s>>,
+        found: &mut Values<'s>,
+    ) {
+        match name.kind() {
+            Kind::Ip if let Some((_, key)) = self.address() => return found.push(key.as_slice()),
+            Kind::Via | Kind::Tier | Kind::Param | Kind::Route | Kind::Path => {
+                self.work_out(name, route, found);
+                if !found.is_empty() {
+                    return;
+                }
+            }
+            _ => {}
+        }
+        self.source.values(name, found);
+        if name.has_spellings() {
+            found.0.iter_mut().for_each(|value| name.canonicalise(value));
+        }
+    }
+
+    fn work_out<'s>(&'s self, name: &Name, route: Option<Route<'s>>, found: &mut Values<'s>) {
         match (name.kind(), route) {
-            (Kind::Ip, _) if let Some((_, key)) = self.address() => found.push(key.as_slice()),
             (Kind::Via, _) => found.push(self.via.as_str().as_bytes()),
             (Kind::Tier, _) => {
                 self.tiers().iter().for_each(|&tier| found.push(self.tiers.name(tier).as_bytes()));
@@ -98,17 +157,13 @@ impl<'a> Facts<'a> {
             }
             _ => {}
         }
-        if found.is_empty() {
-            self.source.values(name, &mut found);
-            found.0.iter_mut().for_each(|value| name.canonicalise(value));
-        }
-        found
     }
 }
 
 /// An address as a key: a tag that no text begins with, then an IPv4 address or an IPv6 /64.
 pub(crate) type AddressKey = [u8; 9];
 
+#[inline]
 pub(crate) fn address_key(ip: IpAddr) -> AddressKey {
     let (tag, bits) = match ip.to_canonical() {
         IpAddr::V4(ip) => (0xFE, u64::from(ip.to_bits())),

@@ -14,4 +14,4 @@ pub(crate) use facts::{Facts, Route};
 pub use json::{CheckRequest, MAX_ATTRIBUTES, MAX_BATCH, MAX_VALUE_BYTES, RequestError};
 pub(crate) use name::mask;
 pub use name::{Kind, Name};
-pub(crate) use path::{Path, Reading};
+pub(crate) use path::{Path, Reading, Scratch};

@@ -126,7 +126,10 @@ impl Name {
     /// Whether `other` spells this name, in any letter case.
     #[inline]
     pub fn is(&self, other: &str) -> bool {
+        // Names of one length seldom end alike, and this spares a call to compare them.
+        let last = |text: &str| text.bytes().next_back().map(|byte| byte | 0x20);
         self.text.len() == other.len()
+            && last(&self.text) == last(other)
             && (self.text == other || self.text.eq_ignore_ascii_case(other))
     }
 
@@ -134,13 +137,6 @@ impl Name {
     pub fn is_secret(&self) -> bool {
         let name = self.text.to_ascii_lowercase();
         SECRET_WORDS.iter().any(|word| name.contains(word))
-    }
-
-    /// A value of this attribute, fit for a log or a listing: a secret is masked.
-    ///
-    /// The mask keeps the last four characters of a value of sixteen or more.
-    pub fn show<'a>(&self, value: &'a str) -> Cow<'a, str> {
-        if self.is_secret() { mask(value).into() } else { value.into() }
     }
 
     /// The built-in name that this one may be a slip for.
@@ -174,19 +170,26 @@ impl Name {
         }
     }
 
-    /// [Shows](Self::show) a value that is in the form of a key. A URL's query is masked too,
-    /// since it may hold a secret whatever the attribute is called.
+    /// A value that is in the form of a key, fit for a log or a listing. A secret is masked, and so
+    /// is a URL's query, which may hold one whatever the attribute is called.
     pub(crate) fn show_key_form(&self, value: &[u8]) -> String {
         let address = show_address_key(value).filter(|_| self.kind == Kind::Ip);
         let text = String::from_utf8_lossy(value);
         address.unwrap_or_else(|| match text.split_once('?') {
-            Some((url, query)) if query.contains('=') && !self.is_secret() => format!("{url}?****"),
-            _ => self.show(&text).into_owned(),
+            _ if self.is_secret() => mask(&text),
+            Some((url, query)) if query.contains('=') => format!("{url}?****"),
+            _ => text.to_string(),
         })
     }
 
-    /// Brings a value to the one spelling that rules compare and count.
+    /// Whether [`Self::canonicalise`] can change a value.
     #[inline]
+    pub(super) fn has_spellings(&self) -> bool {
+        matches!(self.kind, Kind::Method | Kind::Tier | Kind::Via | Kind::Host)
+            || (self.kind == Kind::Header && self.header == Some(AUTHORIZATION))
+    }
+
+    /// Brings a value to the one spelling that rules compare and count.
     pub(crate) fn canonicalise(&self, value: &mut Cow<'_, [u8]>) {
         match self.kind {
             Kind::Method if value.iter().any(u8::is_ascii_lowercase) => {
@@ -214,6 +217,7 @@ fn is_typographic(c: char) -> bool {
     matches!(c, '‘'..='”' | '！'..='～')
 }
 
+/// Keeps the last four characters of a value of sixteen or more.
 pub(crate) fn mask(value: &str) -> String {
     let length = value.chars().count();
     let tail = value.chars().skip(if length >= 16 { length - 4 } else { length });

@@ -11,12 +11,25 @@ use smallvec::SmallVec;
 
 type Bytes = SmallVec<[u8; 96]>;
 
+/// How many bytes of a plain path are read at a time.
+const BLOCK: usize = 16;
+
+/// Room for the reading of a plain path, so that it is neither allocated nor moved.
+pub(crate) struct Scratch([u8; 8 * BLOCK]);
+
+impl Default for Scratch {
+    #[inline]
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
 /// A request's path, as sent and as servers may understand it.
 #[derive(Debug)]
 pub(crate) struct Path<'a> {
     sent: Cow<'a, [u8]>,
     /// The only reading of a plain path, in lower case.
-    plain: Bytes,
+    plain: Cow<'a, [u8]>,
     /// Each distinct reading of any other, in lower case and in its own.
     odd: Vec<[Vec<u8>; 2]>,
 }
@@ -65,28 +78,30 @@ const VIEWS: [View; 8] = [
 ];
 
 impl<'a> Path<'a> {
-    #[inline(always)]
     pub(crate) fn new(sent: Cow<'a, [u8]>) -> Self {
-        let mut path = Self { sent, plain: Bytes::new(), odd: Vec::new() };
-        path.read();
-        path
+        let mut room = vec![0; room_for(&sent)];
+        let Some(length) = fold_plain(&sent, &mut room) else { return Self::odd(sent) };
+        room.truncate(length);
+        Self { sent, plain: room.into(), odd: Vec::new() }
     }
 
-    fn read(&mut self) {
-        if is_plain(&self.sent) {
-            self.plain.extend(self.sent.iter().map(u8::to_ascii_lowercase));
-            if !self.sent.ends_with(b"/") {
-                self.plain.push(b'/');
-            }
-            return;
+    #[inline(always)]
+    pub(crate) fn within(sent: Cow<'a, [u8]>, Scratch(room): &'a mut Scratch) -> Self {
+        match fold_plain(&sent, room) {
+            Some(length) => Self { sent, plain: room[..length].into(), odd: Vec::new() },
+            None => Self::new(sent),
         }
-        let sent = without_query(&self.sent);
-        for view in if is_disputed(sent) { &VIEWS[..] } else { &VIEWS[..1] } {
-            let cased = view.read(sent);
-            if self.odd.iter().all(|[_, known]| *known != cased) {
-                self.odd.push([cased.to_ascii_lowercase(), cased]);
+    }
+
+    fn odd(sent: Cow<'a, [u8]>) -> Self {
+        let (path, mut odd) = (without_query(&sent), Vec::<[Vec<u8>; 2]>::new());
+        for view in if is_disputed(path) { &VIEWS[..] } else { &VIEWS[..1] } {
+            let cased = view.read(path);
+            if odd.iter().all(|[_, known]| *known != cased) {
+                odd.push([cased.to_ascii_lowercase(), cased]);
             }
         }
+        Self { sent, plain: Cow::default(), odd }
     }
 
     /// The reading with everything decoded and resolved.
@@ -98,6 +113,12 @@ impl<'a> Path<'a> {
     #[inline]
     pub(crate) fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
         std::iter::once(self.resolved()).chain(self.odd.iter().skip(1).map(Reading::of))
+    }
+
+    /// Whether any reading `fits`.
+    #[inline]
+    pub(crate) fn is_ever(&self, fits: impl Fn(Reading<'_>) -> bool) -> bool {
+        fits(self.resolved()) || (!self.has_one_reading() && self.readings().skip(1).any(fits))
     }
 
     #[inline]
@@ -193,13 +214,34 @@ fn without_query(path: &[u8]) -> &[u8] {
     path.split(|&byte| byte == b'?' || byte == b'#').next().unwrap_or_default()
 }
 
-/// Whether the path needs no normalising but of its case. Written without branches, so that it vectorises.
+/// Whole blocks, and one byte to look ahead to.
 #[inline]
-fn is_plain(path: &[u8]) -> bool {
-    let [b'/', rest @ ..] = path else { return false };
-    !path.iter().zip(rest).fold(false, |odd, (&before, &byte)| {
-        let special =
-            (byte == b'%') | (byte == b';') | (byte == b'\\') | (byte == b'?') | (byte == b'#');
-        odd | special | ((before == b'/') & ((byte == b'/') | (byte == b'.')))
-    })
+fn room_for(path: &[u8]) -> usize {
+    path.len().next_multiple_of(BLOCK) + 1
+}
+
+/// If the path needs no normalising but of its case, writes its reading to `room`, which is
+/// zeroed, and returns its length if it fits.
+///
+/// A block has no branches, so that it vectorises.
+#[inline]
+fn fold_plain(path: &[u8], room: &mut [u8]) -> Option<usize> {
+    let ([b'/', ..], Some(&last)) = (path, path.last()) else { return None };
+    room.get_mut(..room_for(path))?[..path.len()].copy_from_slice(path);
+    for at in (0..path.len()).step_by(BLOCK) {
+        let next: [u8; BLOCK] = *room[at + 1..].first_chunk()?;
+        let block: &mut [u8; BLOCK] = room[at..].first_chunk_mut()?;
+        let mut is_odd = false;
+        for (byte, next) in block.iter_mut().zip(next) {
+            let is = |wanted| *byte == wanted;
+            is_odd |= is(b'%') | is(b';') | is(b'\\') | is(b'?') | is(b'#');
+            is_odd |= is(b'/') & ((next == b'/') | (next == b'.'));
+            byte.make_ascii_lowercase();
+        }
+        if is_odd {
+            return None;
+        }
+    }
+    room[path.len()] = b'/';
+    Some(path.len() + usize::from(last != b'/'))
 }

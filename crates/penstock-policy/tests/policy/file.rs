@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use penstock_policy::{Config, OnFailure};
+use penstock::store::OnFailure;
+use penstock_policy::Config;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -20,6 +21,12 @@ fn assert_errors(wrap: impl Fn(&str) -> String, cases: &[(&str, &str)]) {
         let error = error(&wrap(text));
         assert!(error.contains(expected), "{text}\ngave {error}");
     }
+}
+
+fn load(bytes: &[u8]) -> Result<Config, penstock_policy::ConfigError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Config::load(&file)
 }
 
 #[test]
@@ -144,8 +151,8 @@ fn a_wrong_file_is_explained() {
             ("rules: &a [*a]", "alias"),
         ],
     );
-    let latin = Config::from_bytes(b"rules:\n- name: caf\xe9\n", "rules.yaml").unwrap_err();
-    assert!(latin.summary().starts_with("rules.yaml:2:12: this is not UTF-8"), "{latin}");
+    let latin = load(b"rules:\n- name: caf\xe9\n").unwrap_err();
+    assert!(latin.summary().contains(":2:12: this is not UTF-8"), "{latin}");
 }
 
 #[test]
@@ -170,7 +177,7 @@ fn a_file_as_people_save_it_means_the_same() {
                   match: {method: POST}\n  limit: [100/min, 10000/day]";
     let wide: Vec<u8> = typed.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [typed.as_bytes(), json.as_bytes(), merged.as_bytes(), &wide] {
-        let read = Config::from_bytes(bytes, "rules.yaml").unwrap();
+        let read = load(bytes).unwrap();
         assert_eq!(read.policy.to_string(), config(clean).policy.to_string());
     }
 }
@@ -233,7 +240,7 @@ proptest! {
         let mut bytes = PLANS.as_bytes().to_vec();
         bytes.splice(at..(at + lost).min(PLANS.len()), junk.into_iter().take(lost % 4));
         for bytes in [&bytes, &PLANS.as_bytes()[..at]] {
-            let said = match Config::from_bytes(bytes, "rules.yaml") {
+            let said = match load(bytes) {
                 Ok(config) => config.policy.to_string() + &config.warnings().concat(),
                 Err(error) => error.to_string(),
             };

@@ -47,7 +47,7 @@ fn a_slot_is_held_until_its_hold_is_dropped_even_across_a_reload() {
     on_every_store(rules, |rig| {
         let (mut first, second) = (rig.admit(USER).take_hold().unwrap(), rig.admit(USER));
         first.status(200);
-        assert!(first.has_slots() && second.is_allowed());
+        assert!(second.is_allowed());
         assert!(!rig.admit(USER).is_allowed() && !rig.check(USER).is_allowed());
         rig.reload(&rules.replace("concurrency: 2", "concurrency: 3"));
         assert_eq!(left(rig), [1, 7]);

@@ -21,7 +21,7 @@ fn a_shadow_never_refuses_or_delays_or_spares_an_enforced_rule() {
             assert!(verdict.is_allowed() && verdict.wait() == Duration::ZERO);
             assert_eq!(verdict.governing().unwrap().decision.remaining(), left);
             assert_eq!(verdict.limits().map(|limit| limit.rule).collect::<Vec<_>>(), ["real"]);
-            assert_eq!(verdict.shadows().map(|limit| limit.rule).collect::<Vec<_>>(), ["trial"]);
+            assert_eq!(format!("{verdict:?}").matches(r#""shadow":true"#).count(), 1);
         }
         assert_eq!((counts(rig, "trial"), counts(rig, "strict")), ((1, 3), (0, 5)));
         assert_eq!(rig.check(&[]).rule(), Some("real"));

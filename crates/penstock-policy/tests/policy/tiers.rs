@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use penstock::store::Client;
-use penstock_policy::{Assignments, Refusal};
+use penstock_policy::{Assignments, Refusal, Subject};
 use pollster::block_on;
 
 use crate::rig::{Pairs, Rig, api, on_every_store};
@@ -91,7 +91,9 @@ fn a_change_of_tier_keeps_what_was_used() {
         assert_eq!(rig.passes(&[("user", "v")], 7), 7);
         assign("v", "default");
         assert_eq!(rig.passes(&[("user", "v")], 100), 3);
-        assert_eq!(["a", "f", "v"].map(|user| rig.gate.tier_of(user)), ["vip", "vip", "default"]);
+        let tier_of =
+            |key| rig.gate.accounts(Subject { key: Some(key), ..Subject::default() }).tier;
+        assert_eq!(["a", "f", "v"].map(tier_of), ["vip", "vip", "default"]);
     });
 }
 

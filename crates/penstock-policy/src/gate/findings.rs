@@ -1,0 +1,97 @@
+//! What the store's answers to one request come to.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+
+use penstock::{Decision, Outcome};
+use smallvec::SmallVec;
+
+use super::Hold;
+use crate::policy::{Denial, Place, Plan};
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// Those of enforced rules, then those of shadow rules.
+    pub(super) limits: SmallVec<[(Place, Decision); 4]>,
+    pub(super) enforced: usize,
+    /// Which of `limits` speaks for the enforced ones, and what they say together.
+    pub(super) governing: Option<(usize, Decision)>,
+    pub(super) denial: Option<Denial>,
+    pub(super) unavailable: bool,
+    pub(super) hold: Option<Hold>,
+}
+
+impl Findings {
+    #[inline]
+    pub(super) fn begin(&mut self, plan: &Plan) {
+        self.limits.clear();
+        (self.enforced, self.denial) = (plan.enforced, plan.denial);
+        (self.governing, self.unavailable) = (None, false);
+    }
+
+    #[inline]
+    pub(super) fn outcome(&self) -> Outcome {
+        match self.governing {
+            _ if self.unavailable || self.denial.is_some() => Outcome::Refused,
+            Some((_, decision)) => decision.outcome(),
+            None => Outcome::Allowed,
+        }
+    }
+
+    /// The outcome as a decision, to be counted.
+    #[inline]
+    pub(super) fn decision(&self) -> Decision {
+        match self.governing {
+            _ if self.unavailable => Decision::default().degraded(),
+            Some((_, decision)) => decision,
+            None => Decision::new(self.outcome(), 0, 0, 0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_allowed(&self) -> bool {
+        matches!(self.outcome(), Outcome::Allowed | Outcome::Delayed)
+    }
+}
+
+/// Findings on the heap, where the thread's last verdict had its own. They are large, and a verdict
+/// is moved several times on its way to a reply.
+pub(super) struct Recycled(Box<[Findings]>);
+
+thread_local! {
+    /// One or none: a slice can be taken from its owner, where a plain box cannot.
+    static SPARE: Cell<Box<[Findings]>> = Cell::default();
+}
+
+impl Recycled {
+    /// They are stale until they [begin](Findings::begin).
+    #[inline]
+    pub(super) fn new() -> Self {
+        let spare = SPARE.try_with(Cell::take).unwrap_or_default();
+        Self(if spare.is_empty() { Box::new([Findings::default()]) } else { spare })
+    }
+}
+
+impl Drop for Recycled {
+    #[inline]
+    fn drop(&mut self) {
+        self.hold = None;
+        _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+    }
+}
+
+impl Deref for Recycled {
+    type Target = Findings;
+
+    #[inline]
+    fn deref(&self) -> &Findings {
+        &self.0[0]
+    }
+}
+
+impl DerefMut for Recycled {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Findings {
+        &mut self.0[0]
+    }
+}
