@@ -88,16 +88,27 @@ fn read(path: &Path) -> anyhow::Result<Vec<String>> {
     let mut keys = Vec::new();
     for (line, number) in BufReader::new(text).lines().zip(1..) {
         let line = line.with_context(|| format!("line {number}"))?;
-        for key in line.split('\r').map(str::trim).filter(|key| !key.is_empty()) {
-            let is_stray = |c: char| c.is_control() || ",;\"".contains(c);
+        // Files that were joined keep their byte-order marks.
+        let parts = line.split(['\r', '\u{feff}']);
+        for key in parts.map(str::trim).filter(|key| !key.is_empty()) {
             ensure!(
-                key.len() <= MAX_VALUE_BYTES && !key.contains(is_stray),
-                "line {number} is not one key; write one a line, with no quotes or other columns"
+                is_one_key(key),
+                "line {number} is not one key; write one a line, with no quotes, comments or other \
+                 columns, and give a key that looks like these as an argument"
             );
             keys.push(key.to_owned());
         }
     }
     Ok(keys)
+}
+
+fn is_one_key(text: &str) -> bool {
+    // A spreadsheet saves a long number as 1.23457E+18.
+    let is_rounded = text.contains("E+") && text.parse::<f64>().is_ok();
+    text.len() <= MAX_VALUE_BYTES
+        && !text.contains(|c: char| c.is_control() || ",;\"".contains(c))
+        && !text.starts_with(['#', '`', '\''])
+        && !is_rounded
 }
 
 fn tiers_in_words(tiers: Vec<Tier>) -> String {

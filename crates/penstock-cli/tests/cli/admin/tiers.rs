@@ -58,8 +58,14 @@ fn a_file_of_keys_is_read_as_people_save_it() {
     assert_says(&node.run("tier set vip --from keys.txt"), "2 keys");
     assert_eq!([node.tier_of("a"), node.tier_of("钥匙")], ["vip", "vip"]);
 
-    node.write("keys.txt", "b\nc,vip\n");
-    assert_says(&node.refusal("tier set vip --from keys.txt"), "line 2 is not one key");
+    node.write("keys.txt", "\u{feff}a\n\u{feff}joined\n");
+    node.run("tier set vip --from keys.txt");
+    assert_eq!(node.tier_of("joined"), "vip");
+
+    for stray in ["c,vip", "# since May", "```", "'c'", "1.23457E+18"] {
+        node.write("keys.txt", format!("b\n{stray}\n"));
+        assert_says(&node.refusal("tier set vip --from keys.txt"), "line 2 is not one key");
+    }
     assert_eq!(node.tier_of("b"), "default");
 }
 
