@@ -4,7 +4,6 @@
 //! [HOST:PORT] CLIENT IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED-FOR"]]
 //! ```
 
-use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, bail, ensure};
@@ -23,7 +22,7 @@ const RUN_TOGETHER: &str =
 #[derive(Default)]
 pub(super) struct Parser {
     /// The latest times as written and as read, since most lines repeat one of them.
-    recent: [(Vec<u8>, Moment); 2],
+    recent: [(Vec<u8>, Moment); 4],
 }
 
 impl Parser {
@@ -32,13 +31,14 @@ impl Parser {
         &mut self,
         line: &'a [u8],
         wants_headers: bool,
+        access: &mut Access<'a>,
     ) -> anyhow::Result<Line<'a>> {
         let Some((who, time, rest)) = around_time(line) else {
             bail!("it is not JSON, nor a log line like CLIENT - - [TIME] \"REQUEST\" STATUS");
         };
-        let mut access = Access { time: self.time(time)?, ..Access::default() };
+        access.time = self.time(time)?;
         ensure!(!is_cut_short(who), RUN_TOGETHER);
-        read_client(who, &mut access).context("it does not begin with the client's address")?;
+        read_client(who, access).context("it does not begin with the client's address")?;
         let Some((request, rest)) = quoted(rest) else { bail!("the request has no closing quote") };
         let Some((status, rest)) = status(rest) else { bail!("no status follows the request") };
         if memchr2(b']', b'{', rest).is_some() {
@@ -51,9 +51,9 @@ impl Parser {
         access.method = method.into();
         access.target = Quoted { text: target, ..request }.unescaped();
         if wants_headers {
-            read_headers(rest, &mut access);
+            read_headers(rest, access);
         }
-        Ok(Line::Access(access))
+        Ok(Line::Access)
     }
 
     /// Looks for another line in the `rest` of one, which is what follows its status.
@@ -87,6 +87,10 @@ impl Parser {
         {
             return Ok(*moment);
         }
+        self.new_time(text)
+    }
+
+    fn new_time(&mut self, text: &[u8]) -> anyhow::Result<Moment> {
         let Some(time) = Timestamp::strptime("%d/%b/%Y:%H:%M:%S%.f %z", text)
             .ok()
             .or_else(|| str::from_utf8(text).ok()?.parse().ok())
@@ -225,9 +229,11 @@ impl<'a> Quoted<'a> {
     /// Undoes `\x22`, as nginx writes it, and `\"`, as Apache does.
     #[inline]
     fn unescaped(self) -> Text<'a> {
-        if !self.has_escapes {
-            return self.text.into();
-        }
+        if self.has_escapes { self.without_escapes().into() } else { self.text.into() }
+    }
+
+    #[cold]
+    fn without_escapes(self) -> Vec<u8> {
         let (mut plain, mut rest) = (Vec::new(), self.text);
         while let Some(at) = memchr(b'\\', rest) {
             let (byte, length) = escape(&rest[at + 1..]).unwrap_or((b'\\', 0));
@@ -235,7 +241,7 @@ impl<'a> Quoted<'a> {
             rest = &rest[at + 1 + length..];
         }
         plain.extend(rest);
-        Cow::Owned(plain)
+        plain
     }
 }
 

@@ -36,10 +36,14 @@ pub(crate) enum DurationUnit {
 pub(crate) struct UnknownUnit;
 
 /// `None` if the line is from neither.
-pub(super) fn parse(line: &[u8], options: Options) -> Option<anyhow::Result<Line<'_>>> {
+pub(super) fn parse<'a>(
+    line: &'a [u8],
+    options: Options,
+    access: &mut Access<'a>,
+) -> Option<anyhow::Result<Line<'a>>> {
     let fields: Fields<'_> = serde_json::from_slice(line).ok()?;
     let is_access = |logger: Cow<'_, str>| logger.starts_with("http.log.access");
-    let access = if fields.raw("RequestPath").is_some() {
+    let read = if fields.raw("RequestPath").is_some() {
         traefik(&fields, options.wants_headers)
     } else if fields.raw("ts").is_some()
         && fields.text("logger").is_none_or(is_access)
@@ -51,7 +55,7 @@ pub(super) fn parse(line: &[u8], options: Options) -> Option<anyhow::Result<Line
         let is_message = is_message.is_some() && fields.raw("attributes").is_none();
         return is_message.then_some(Ok(Line::NoRequest("it is a message of the server's own")));
     };
-    Some(access.map(Line::Access))
+    Some(read.map(|read| *access = read).map(|()| Line::Access))
 }
 
 fn caddy<'a>(

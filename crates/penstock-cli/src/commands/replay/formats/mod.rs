@@ -14,7 +14,8 @@ use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 
 pub(super) enum Line<'a> {
-    Access(Access<'a>),
+    /// It has been read into the caller's [`Access`], which is too large to move for each line.
+    Access,
     Check(Check<'a>),
     /// A line that is understood, but that no limiter would have seen.
     NoRequest(&'static str),
@@ -41,29 +42,35 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    /// The `line` is trimmed and not empty.
+    /// The `line` is trimmed and not empty, and `access` is blank.
     #[inline]
     pub(super) fn parse<'a>(
         &mut self,
         line: &'a [u8],
         options: Options,
+        access: &mut Access<'a>,
     ) -> anyhow::Result<Line<'a>> {
         match line.starts_with(b"{") {
-            true => parse_json(line, options)
+            true => parse_json(line, options, access)
                 .map_err(|error| joined_json(line).map_or(error, Into::into)),
-            false => self.common.parse(line, options.wants_headers),
+            false => self.common.parse(line, options.wants_headers, access),
         }
     }
 }
 
-fn parse_json(line: &[u8], options: Options) -> anyhow::Result<Line<'_>> {
+fn parse_json<'a>(
+    line: &'a [u8],
+    options: Options,
+    access: &mut Access<'a>,
+) -> anyhow::Result<Line<'a>> {
     static OURS: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""attributes""#));
     if OURS.find(line).is_some()
         && let Ok(check) = json_lines::parse(line)
     {
         return Ok(Line::Check(check));
     }
-    json_logs::parse(line, options).unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
+    json_logs::parse(line, options, access)
+        .unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
 }
 
 fn joined_json(line: &[u8]) -> Option<Joined> {

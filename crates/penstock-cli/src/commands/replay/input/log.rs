@@ -1,22 +1,24 @@
-//! One log, read a request at a time, with every line accounted for.
+//! One log, read a few lines at a time, with every line accounted for.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
 use indicatif::ProgressBar;
-use penstock_policy::{Ask, Via};
+use penstock_policy::Attributes;
 use penstock_tower::wire::Proxies;
 
 use super::lines::{Lines, MAX_LINE_BYTES};
 use super::reading::{Reading, Unreadable};
-use super::record::{Origin, Packed, Record, Wanted};
+use super::record::{Origin, Record, Wanted};
 use crate::commands::replay::excerpt;
-use crate::commands::replay::formats::{Joined, Line, Options, Parser, UnknownUnit};
+use crate::commands::replay::formats::{Access, Joined, Line, Options, Parser, UnknownUnit};
 
 /// A file with no readable line among this many is taken for something other than a log.
 const PATIENCE: u64 = 1000;
+pub(super) const LINES_AT_A_TIME: usize = 16;
 
 /// What all the logs of a replay share.
 pub(super) struct Intake {
@@ -26,14 +28,14 @@ pub(super) struct Intake {
     /// For each of the wanted attributes, whether any request has had it.
     pub(super) seen: Vec<bool>,
     pub(super) reading: Reading,
-}
-
-pub(super) enum Entry {
-    Request(Record),
-    Skipped(Origin, String),
+    /// Lines that are no requests, and why.
+    pub(super) skipped: Vec<(Origin, String)>,
 }
 
 pub(super) struct Log {
+    /// Those that have been read and not yet taken.
+    pub(super) requests: VecDeque<Record>,
+    pub(super) has_ended: bool,
     name: String,
     lines: Lines,
     parser: Parser,
@@ -54,6 +56,8 @@ impl Log {
         };
         Ok(Self {
             lines: open().with_context(|| format!("{name}: cannot read it"))?,
+            requests: VecDeque::new(),
+            has_ended: false,
             name,
             parser: Parser::default(),
             next: Origin { log, entry: 0 },
@@ -62,66 +66,72 @@ impl Log {
         })
     }
 
-    /// What the next line that is not blank holds.
-    #[inline]
-    pub(super) fn next(&mut self, intake: &mut Intake) -> anyhow::Result<Option<Entry>> {
-        loop {
+    /// Reads on a little, which need not find a request.
+    pub(super) fn read(&mut self, intake: &mut Intake) -> anyhow::Result<()> {
+        for _ in 0..LINES_AT_A_TIME {
             let whole = match self.lines.next() {
                 Ok(Some(line)) => line,
-                Ok(None) => return self.check_is_a_log().map(|()| None),
+                Ok(None) => {
+                    self.has_ended = true;
+                    return self.check_is_a_log();
+                }
                 Err(error) => {
                     bail!("{}: cannot read past line {}: {error}", self.name, self.lines.number())
                 }
             };
-            let (is_too_long, line) = (whole.len() > MAX_LINE_BYTES, trim(whole));
-            let count = &mut intake.reading.lines;
-            count.total += 1;
+            let line = trim(whole);
             if line.is_empty() {
-                count.blank += 1;
+                intake.reading.add_blank();
                 continue;
             }
-            let origin = self.next;
-            self.next.entry += 1;
-            let parsed = match is_too_long {
+            let (origin, mut access) = (self.next, Access::default());
+            let parsed = match whole.len() > MAX_LINE_BYTES {
                 true => Err(anyhow!("a line may be at most 1 MiB")),
-                false => self.parser.parse(line, intake.options),
+                false => self.parser.parse(line, intake.options, &mut access),
             };
-            self.is_understood |= parsed.is_ok();
-            let taken = parsed.map(|line| intake.take(line, origin));
-            return match taken {
-                Ok(entry) => Ok(Some(entry)),
-                Err(error) if let Some(&Joined { second }) = error.downcast_ref() => {
-                    // Each of the two is counted in its turn.
-                    intake.reading.lines.total -= 1;
-                    self.next = origin;
-                    let space_after = whole.len() - whole.trim_ascii_end().len();
-                    self.lines.split(second + space_after);
+            match &parsed {
+                Ok(Line::Access) => {
+                    access.look_behind(&intake.proxies);
+                    let record = Record::new(access.time, origin, access.status);
+                    intake.take(&access, self.requests.push_back_mut(record));
+                }
+                Ok(Line::Check(check)) => {
+                    let mut record = Record::new(check.time, origin, check.status);
+                    record.set_ask(check.ask);
+                    intake.take(&check.request, self.requests.push_back_mut(record));
+                }
+                Ok(Line::NoRequest(why)) => {
+                    intake.reading.add_no_request();
+                    intake.skipped.push((origin, (*why).to_owned()));
+                }
+                Err(error) if let Some(Joined { second }) = error.downcast_ref() => {
+                    let length = second + whole.len() - whole.trim_ascii_end().len();
+                    drop(parsed);
+                    self.lines.split(length);
                     continue;
                 }
                 Err(error) => {
                     intake.reading.of_unknown_unit += u64::from(error.is::<UnknownUnit>());
-                    let text = excerpt::of_line(line);
-                    let fault = Unreadable::new(&self.name, self.lines.number(), &error, text);
-                    self.skip(fault, origin, &mut intake.reading).map(Some)
+                    let (reason, text) = (excerpt::of_error(error), excerpt::of_line(line));
+                    drop(parsed);
+                    self.skip(reason, text, intake)?;
+                    continue;
                 }
-            };
+            }
+            self.next.entry += 1;
+            self.is_understood = true;
         }
+        Ok(())
     }
 
     #[cold]
-    fn skip(
-        &mut self,
-        fault: Unreadable,
-        origin: Origin,
-        reading: &mut Reading,
-    ) -> anyhow::Result<Entry> {
-        let entry = Entry::Skipped(origin, format!("{}: {}", fault.place(), fault.reason));
+    fn skip(&mut self, reason: String, text: String, intake: &mut Intake) -> anyhow::Result<()> {
+        let fault = Unreadable { log: self.name.clone(), line: self.lines.number(), reason, text };
+        intake.skipped.push((self.next, format!("{}: {}", fault.place(), fault.reason)));
         self.first_fault.get_or_insert_with(|| fault.clone());
-        reading.add_unreadable(fault);
-        if self.next.entry == PATIENCE {
-            self.check_is_a_log()?;
-        }
-        Ok(entry)
+        intake.reading.add_unreadable(fault);
+        self.next.entry += 1;
+        if self.next.entry == PATIENCE { self.check_is_a_log() } else { Ok(()) }
     }
 
     fn check_is_a_log(&self) -> anyhow::Result<()> {
@@ -139,33 +149,9 @@ impl Log {
 
 impl Intake {
     #[inline]
-    fn take(&mut self, line: Line<'_>, origin: Origin) -> Entry {
-        let blank = |time, ask, status| Record {
-            time,
-            origin,
-            ask,
-            status,
-            ip: None,
-            values: Packed::default(),
-        };
-        let mut record;
-        match line {
-            Line::Access(mut access) => {
-                access.look_behind(&self.proxies);
-                record = blank(access.time, Ask::via(Via::Gateway), access.status);
-                self.wanted.copy(&access, &mut record, &mut self.seen);
-            }
-            Line::Check(check) => {
-                record = blank(check.time, check.ask, check.status);
-                self.wanted.copy(&check.request, &mut record, &mut self.seen);
-            }
-            Line::NoRequest(why) => {
-                self.reading.lines.not_requests += 1;
-                return Entry::Skipped(origin, why.to_owned());
-            }
-        }
-        self.reading.add_request(&record);
-        Entry::Request(record)
+    fn take(&mut self, request: &impl Attributes, record: &mut Record) {
+        self.wanted.copy(request, record, &mut self.seen);
+        self.reading.add_request(record);
     }
 }
 

@@ -15,7 +15,7 @@ use std::{fs, mem};
 
 use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use log::{Entry, Intake, Log};
+use log::{Intake, LINES_AT_A_TIME, Log};
 use order::Window;
 use penstock_policy::{Config, Kind, Name};
 use penstock_tower::wire::Proxies;
@@ -28,7 +28,6 @@ use super::formats::Options;
 const BATCH_LINES: usize = 4096;
 const BATCHES_AHEAD: usize = 4;
 
-#[derive(Default)]
 pub(super) struct Batch {
     pub(super) records: Vec<Record>,
     /// Lines that are no requests, and why.
@@ -53,7 +52,7 @@ impl Traffic {
         let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
         let intake = intake(args, config);
         let reader =
-            Reader { intake, window: Window::new(args.reorder), batch: Batch::default(), sender };
+            Reader { intake, window: Window::new(args.reorder), records: Vec::new(), sender };
         Ok(Self { batches, reader: thread::Builder::new().spawn(|| reader.read(logs))? })
     }
 
@@ -83,6 +82,7 @@ fn intake(args: &Args, Config { settings, policy }: &Config) -> Intake {
         seen: vec![false; wanted.names().len()],
         wanted,
         reading: Reading { logs, ..Reading::default() },
+        skipped: Vec::new(),
     }
 }
 
@@ -102,7 +102,8 @@ fn progress_bar(paths: &[PathBuf]) -> anyhow::Result<ProgressBar> {
 struct Reader {
     intake: Intake,
     window: Window,
-    batch: Batch,
+    /// Those of the next batch.
+    records: Vec<Record>,
     sender: SyncSender<Batch>,
 }
 
@@ -110,9 +111,10 @@ impl Reader {
     fn read(mut self, logs: Vec<Log>) -> anyhow::Result<Reading> {
         self.merge(logs)?;
         while let Some(record) = self.window.pop() {
-            self.send(Entry::Request(record))?;
+            self.records.push(record);
+            self.send_if_full()?;
         }
-        self.flush()?;
+        self.send()?;
         let Intake { wanted, seen, reading, .. } = self.intake;
         let absent = wanted.names().iter().zip(seen).filter(|(_, seen)| !seen);
         let absent = absent.map(|(name, _)| name.clone()).collect();
@@ -122,22 +124,20 @@ impl Reader {
     /// Reads on in whichever log is furthest behind, so that it does not matter whether the logs
     /// follow each other or are those of several servers.
     fn merge(&mut self, mut logs: Vec<Log>) -> anyhow::Result<()> {
-        let mut heads: Vec<Option<Record>> = logs.iter().map(|_| None).collect();
         let mut turns: BinaryHeap<_> = (0..logs.len()).map(|log| Reverse((0, log))).collect();
-        while let Some(Reverse((_, log))) = turns.pop() {
+        while let Some(Reverse((_, index))) = turns.pop() {
             let until = turns.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
-            if let Some(head) = heads[log].take() {
-                self.hold(head)?;
-            }
-            while let Some(entry) = logs[log].next(&mut self.intake)? {
-                match entry {
-                    Entry::Request(record) if record.time.0 > until => {
-                        turns.push(Reverse((record.time.0, log)));
-                        heads[log] = Some(record);
-                        break;
-                    }
-                    Entry::Request(record) => self.hold(record)?,
-                    skipped => self.send(skipped)?,
+            let log = &mut logs[index];
+            loop {
+                while let Some(record) = log.requests.pop_front_if(|next| next.time.0 <= until) {
+                    self.window.push(record);
+                    self.window.release(&mut self.records);
+                }
+                self.send_if_full()?;
+                match log.requests.front() {
+                    Some(next) => break turns.push(Reverse((next.time.0, index))),
+                    None if log.has_ended => break,
+                    None => log.read(&mut self.intake)?,
                 }
             }
         }
@@ -145,30 +145,15 @@ impl Reader {
     }
 
     #[inline]
-    fn hold(&mut self, record: Record) -> anyhow::Result<()> {
-        self.window.push(record);
-        while self.window.is_overfull()
-            && let Some(earliest) = self.window.pop()
-        {
-            self.send(Entry::Request(earliest))?;
-        }
-        Ok(())
+    fn send_if_full(&mut self) -> anyhow::Result<()> {
+        let is_full = self.records.len() + self.intake.skipped.len() >= BATCH_LINES;
+        if is_full { self.send() } else { Ok(()) }
     }
 
-    #[inline]
-    fn send(&mut self, entry: Entry) -> anyhow::Result<()> {
-        match entry {
-            Entry::Request(record) => self.batch.records.push(record),
-            Entry::Skipped(origin, why) => self.batch.skipped.push((origin, why)),
-        }
-        let is_full = self.batch.records.len() + self.batch.skipped.len() == BATCH_LINES;
-        if is_full { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> anyhow::Result<()> {
-        let next = Batch { records: Vec::with_capacity(BATCH_LINES), skipped: Vec::new() };
-        self.sender
-            .send(mem::replace(&mut self.batch, next))
-            .map_err(|_| anyhow!("the replay has ended"))
+    fn send(&mut self) -> anyhow::Result<()> {
+        let records =
+            mem::replace(&mut self.records, Vec::with_capacity(BATCH_LINES + LINES_AT_A_TIME));
+        let batch = Batch { records, skipped: mem::take(&mut self.intake.skipped) };
+        self.sender.send(batch).map_err(|_| anyhow!("the replay has ended"))
     }
 }

@@ -41,7 +41,7 @@ impl Window {
         self.counts.late += u64::from(lateness > 0);
         self.counts.very_late += u64::from(lateness > 60 * SECOND);
         record.time = record.time.max(self.clock);
-        self.heap_bytes += record.values.heap_bytes();
+        self.heap_bytes += record.spilled_bytes();
         if self.in_order.back().is_none_or(|last| last.time <= record.time) {
             return self.in_order.push_back(record);
         }
@@ -49,8 +49,18 @@ impl Window {
         self.stragglers.insert((record.time, self.counts.reordered + self.counts.late), record);
     }
 
+    /// Gives out the earliest, while it holds too much.
     #[inline]
-    pub(super) fn is_overfull(&self) -> bool {
+    pub(super) fn release(&mut self, out: &mut Vec<Record>) {
+        while self.is_overfull()
+            && let Some(earliest) = self.pop()
+        {
+            out.push(earliest);
+        }
+    }
+
+    #[inline]
+    fn is_overfull(&self) -> bool {
         self.in_order.len() + self.stragglers.len() > self.lines
             || self.heap_bytes / HEAP_BYTES_A_LINE > self.lines
     }
@@ -62,7 +72,7 @@ impl Window {
             Some(straggler) if straggler.key().0 < next => straggler.remove(),
             _ => self.in_order.pop_front()?,
         };
-        self.heap_bytes -= record.values.heap_bytes();
+        self.heap_bytes -= record.spilled_bytes();
         self.clock = record.time;
         Some(record)
     }

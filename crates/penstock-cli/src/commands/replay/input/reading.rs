@@ -56,8 +56,8 @@ pub(crate) struct OrderCounts {
 
 #[derive(Clone, Serialize)]
 pub(crate) struct Unreadable {
-    log: String,
-    line: u64,
+    pub(super) log: String,
+    pub(super) line: u64,
     pub(crate) reason: String,
     pub(crate) text: String,
 }
@@ -65,12 +65,24 @@ pub(crate) struct Unreadable {
 impl Reading {
     #[inline]
     pub(super) fn add_request(&mut self, record: &Record) {
+        self.lines.total += 1;
         self.lines.requests += 1;
         self.whole_seconds += u64::from(record.time.0.is_multiple_of(SECOND));
         self.without_status += u64::from(record.status.is_none());
     }
 
+    pub(super) fn add_blank(&mut self) {
+        self.lines.total += 1;
+        self.lines.blank += 1;
+    }
+
+    pub(super) fn add_no_request(&mut self) {
+        self.lines.total += 1;
+        self.lines.not_requests += 1;
+    }
+
     pub(super) fn add_unreadable(&mut self, fault: Unreadable) {
+        self.lines.total += 1;
         self.lines.unreadable += 1;
         if self.first_unreadable.len() < MOST_SHOWN {
             self.first_unreadable.push(fault);
@@ -92,11 +104,6 @@ impl Reading {
 }
 
 impl Unreadable {
-    pub(super) fn new(log: &str, line: u64, error: &anyhow::Error, text: String) -> Self {
-        let reason = excerpt::of_error(error);
-        Self { log: log.to_owned(), line, reason, text }
-    }
-
     pub(crate) fn place(&self) -> String {
         format!("{}:{}", excerpt::printable(&self.log), self.line)
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use penstock_policy::{Ask, Attributes, Kind, Name, Policy, Values};
+use penstock_policy::{Ask, Attributes, Kind, Name, Policy, Values, Via};
 use smallvec::SmallVec;
 
 use crate::commands::replay::moment::Moment;
@@ -14,18 +14,54 @@ pub(crate) struct Origin {
     pub(crate) entry: u64,
 }
 
+/// It is small, since each is copied from thread to thread after a long wait.
 pub(crate) struct Record {
     pub(crate) time: Moment,
     pub(crate) origin: Origin,
-    pub(crate) ask: Ask,
     pub(crate) status: Option<u16>,
-    pub(super) ip: Option<IpAddr>,
-    pub(super) values: Packed,
+    ip: Option<IpAddr>,
+    /// `None` for a request to the gateway of which the rules read only the address.
+    details: Option<Box<Details>>,
+}
+
+struct Details {
+    ask: Ask,
+    values: Packed,
+}
+
+impl Record {
+    /// A request to the gateway, with no attributes yet.
+    #[inline]
+    pub(super) fn new(time: Moment, origin: Origin, status: Option<u16>) -> Self {
+        Self { time, origin, status, ip: None, details: None }
+    }
+
+    #[inline]
+    pub(crate) fn ask(&self) -> Ask {
+        self.details.as_ref().map_or(Ask::via(Via::Gateway), |details| details.ask)
+    }
+
+    pub(super) fn set_ask(&mut self, ask: Ask) {
+        self.details().ask = ask;
+    }
+
+    /// What its values take, if they are too long for the usual room.
+    #[inline]
+    pub(super) fn spilled_bytes(&self) -> usize {
+        let values = self.details.as_ref().map(|details| &details.values.0);
+        values.filter(|values| values.spilled()).map_or(0, SmallVec::capacity)
+    }
+
+    #[inline]
+    fn details(&mut self) -> &mut Details {
+        let ask = self.ask();
+        self.details.get_or_insert_with(|| Box::new(Details { ask, values: Packed::default() }))
+    }
 }
 
 /// For each value: its name's place among the [`Wanted`], its length, and its bytes.
 #[derive(Default)]
-pub(super) struct Packed(SmallVec<[u8; 32]>);
+struct Packed(SmallVec<[u8; 64]>);
 
 impl Packed {
     #[inline]
@@ -42,11 +78,6 @@ impl Packed {
             let value = rest.split_off(..8 + head as u32 as usize)?;
             Some(((head >> 32) as usize, &value[8..]))
         })
-    }
-
-    #[inline]
-    pub(super) fn heap_bytes(&self) -> usize {
-        if self.0.spilled() { self.0.capacity() } else { 0 }
     }
 }
 
@@ -82,8 +113,10 @@ impl Wanted {
                 *seen = true;
                 continue;
             }
-            for value in Values::of(request, name).iter() {
-                record.values.push(index, value);
+            let values = &mut Values::default();
+            request.values(name, values);
+            for value in values.iter() {
+                record.details().values.push(index, value);
                 *seen = true;
             }
         }
@@ -103,7 +136,7 @@ struct Recorded<'a> {
 
 impl Attributes for Recorded<'_> {
     fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
-        for (index, value) in self.record.values.iter() {
+        for (index, value) in self.record.details.iter().flat_map(|details| details.values.iter()) {
             if self.names[index].as_str() == name.as_str() {
                 found.push(value);
             }

@@ -83,7 +83,7 @@ impl Trial {
 
     /// Records must come in order of time.
     pub(super) fn play(&mut self, record: &Record, wanted: &Wanted) -> anyhow::Result<&Verdict> {
-        let Record { time, ask, status, .. } = *record;
+        let (time, ask, status) = (record.time, record.ask(), record.status);
         let (_, now) = self.times.get_or_insert((time, Moment::default()));
         if *now != time {
             *now = time;
