@@ -12,19 +12,27 @@ use std::time::{Duration, Instant};
 
 use governor::clock::DefaultClock;
 use governor::{Quota, RateLimiter};
-use penstock::{Algorithm, KeyedLimiter, Limit, LimitBuilder, Limiter};
+use penstock::{Algorithm, KeyedLimiter, Limit, LimitBuilder, Limiter, Slices};
 use penstock_harness::bench::{Goal, compare, figure, interleave, wanted};
 
 const CALLS: usize = 500_000;
 const ROUNDS: usize = 5;
 const PLENTY: u32 = 1_000_000_000;
 
-fn limit(algorithm: Algorithm) -> LimitBuilder {
-    match algorithm {
-        Algorithm::TokenBucket => Limit::of("60/min").burst(PLENTY.into()),
-        Algorithm::LeakyBucket => Limit::of("60/min").queue(PLENTY.into()),
-        Algorithm::FixedWindow => Limit::of("1,000,000,000/day").algorithm(algorithm),
-        _ => Limit::of("1,000,000,000/min").algorithm(algorithm),
+/// The goals are for the first four. The last writes an entry for every request, as any sliding
+/// window does whose count is small or whose keys come less than once in a slice.
+const KINDS: [&str; 5] =
+    ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window", "sliding-exact"];
+
+fn limit(kind: &str, keys: usize) -> LimitBuilder {
+    match kind {
+        "token-bucket" => Limit::of("60/min").burst(PLENTY.into()),
+        "leaky-bucket" => Limit::of("60/min").queue(PLENTY.into()),
+        "fixed-window" => Limit::of("1,000,000,000/day").algorithm(Algorithm::FixedWindow),
+        "sliding-window" => Limit::of("1,000,000,000/min"),
+        // A period in which each key comes some dozens of times.
+        _ if keys <= 1_000 => Limit::of("1,000,000,000/2ms").slices(Slices::Exact),
+        _ => Limit::of("1,000,000,000/min").slices(Slices::Exact),
     }
 }
 
@@ -68,10 +76,8 @@ fn single() {
         let name = format!("single limiter, {threads} thread(s)");
         if wanted(&name) {
             let traffic = traffic(1, threads);
-            let (ours, theirs) = (
-                Limiter::new(limit(Algorithm::TokenBucket)).unwrap(),
-                RateLimiter::direct(quota()),
-            );
+            let (ours, theirs) =
+                (Limiter::new(limit("token-bucket", 1)).unwrap(), RateLimiter::direct(quota()));
             let [ours, theirs] = interleave(
                 ROUNDS * 3,
                 [&mut || time(&traffic, each(|_| ours.check().is_allowed())), &mut || {
@@ -83,19 +89,14 @@ fn single() {
     }
 }
 
-fn keyed(keys: usize, size: &str, goal: f64, sliding_goal: Option<f64>) {
-    use Algorithm::{FixedWindow, LeakyBucket, SlidingWindow, TokenBucket};
-    let name = |algorithm, threads| format!("{algorithm}, {size} keys, {threads} thread(s)");
+fn keyed(keys: usize, size: &str, goal: f64) {
+    let name = |kind: &str, threads| format!("{kind}, {size} keys, {threads} thread(s)");
     // Ten million logs are past the default memory.
-    let fits = |algorithm| algorithm != SlidingWindow || keys <= 1_000_000;
-    let is_wanted = |&algorithm: &Algorithm| {
-        fits(algorithm) && [1, 2].iter().any(|&threads| wanted(&name(algorithm, threads)))
-    };
-    let algorithms: Vec<_> = [TokenBucket, LeakyBucket, FixedWindow, SlidingWindow]
-        .into_iter()
-        .filter(is_wanted)
-        .collect();
-    if algorithms.is_empty() {
+    let fits = |kind: &str| !kind.starts_with("sliding") || keys <= 1_000_000;
+    let is_wanted =
+        |kind: &&str| fits(kind) && [1, 2].iter().any(|&threads| wanted(&name(kind, threads)));
+    let kinds: Vec<_> = KINDS.into_iter().filter(is_wanted).collect();
+    if kinds.is_empty() {
         return;
     }
     let governor = RateLimiter::keyed(quota());
@@ -110,18 +111,19 @@ fn keyed(keys: usize, size: &str, goal: f64, sliding_goal: Option<f64>) {
     }
     let traffic = traffic(keys, 2);
 
-    for algorithm in algorithms {
-        let limiter = KeyedLimiter::new(limit(algorithm)).unwrap();
+    for kind in kinds {
+        let is_sliding = kind.starts_with("sliding");
+        let limiter = KeyedLimiter::new(limit(kind, keys)).unwrap();
         assert!(
             (0..keys).all(|index| limiter.check_n(&key(index), first.get().into()).is_allowed())
         );
-        if algorithm == SlidingWindow {
+        if is_sliding {
             // A charge in a second slice gives each key a log, which is the slower case.
             std::thread::sleep(Duration::from_secs(1));
             assert!((0..keys).all(|index| limiter.check(&key(index)).is_allowed()));
         }
-        for threads in [1, 2].into_iter().filter(|&threads| wanted(&name(algorithm, threads))) {
-            let (name, traffic) = (name(algorithm, threads), &traffic[..threads]);
+        for threads in [1, 2].into_iter().filter(|&threads| wanted(&name(kind, threads))) {
+            let (name, traffic) = (name(kind, threads), &traffic[..threads]);
             let batches = |keys: &[String]| {
                 let granted = |batch| {
                     limiter
@@ -141,15 +143,12 @@ fn keyed(keys: usize, size: &str, goal: f64, sliding_goal: Option<f64>) {
                     &mut || time(traffic, each(|key| tuned.check_key(key).is_ok())),
                 ],
             );
-            let is_sliding = algorithm == SlidingWindow;
-            let goal = if is_sliding { sliding_goal } else { Some(goal) };
-            compare(
-                &name,
-                "ns",
-                ours,
-                ("governor", governor),
-                goal.map_or(Goal::None, Goal::TimesBetter),
-            );
+            let goal = match kind {
+                "sliding-exact" => Goal::None,
+                "sliding-window" => Goal::TimesBetter(2.0),
+                _ => Goal::TimesBetter(goal),
+            };
+            compare(&name, "ns", ours, ("governor", governor), goal);
             if keys >= 1_000_000 && !is_sliding {
                 compare(
                     &name,
@@ -173,7 +172,7 @@ fn fill(keys: usize) {
         let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
         pages.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * 4096.0
     };
-    let (limiter, before) = (KeyedLimiter::new(limit(Algorithm::TokenBucket)).unwrap(), resident());
+    let (limiter, before) = (KeyedLimiter::new(limit("token-bucket", keys)).unwrap(), resident());
     let longest = (0..keys).map(key).map(|key| {
         let began = Instant::now();
         assert!(limiter.check_n(&key, 600).is_allowed());
@@ -199,10 +198,10 @@ fn main() {
         return fill(keys.parse().unwrap());
     }
     single();
-    keyed(1_000, "1k", 2.0, None);
-    keyed(100_000, "100k", 2.5, Some(1.0));
-    keyed(1_000_000, "1M", 3.5, Some(2.0));
-    keyed(10_000_000, "10M", 3.5, None);
+    keyed(1_000, "1k", 2.0);
+    keyed(100_000, "100k", 2.5);
+    keyed(1_000_000, "1M", 3.5);
+    keyed(10_000_000, "10M", 3.5);
     for keys in ["1000000", "10000000"].into_iter().filter(|_| wanted("memory")) {
         // In a new process, which has no freed memory to reuse.
         assert!(

@@ -21,7 +21,9 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use = "a request may go ahead only if the decision allows it"]
 pub struct Decision {
-    outcome: Outcome,
+    /// Kept by itself, so that a caller who asks only this pays for nothing else.
+    granted: bool,
+    too_large: bool,
     degraded: bool,
     /// The wait when delayed, the retry time when refused.
     pause: u64,
@@ -30,11 +32,14 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// Builds a decision, for those who implement a store. Times are in microseconds; `pause` is
-    /// the wait when delayed, the retry time when refused, and otherwise zero.
+    /// Builds a decision, for those who implement a store. Times are in microseconds. `pause` is
+    /// the retry time of a refusal, or the wait of a grant, which is [delayed](Outcome::Delayed) if
+    /// it has one.
     #[inline(always)]
     pub const fn new(outcome: Outcome, pause: u64, remaining: u64, reset: u64) -> Self {
-        Self { outcome, degraded: false, pause, remaining, reset }
+        let granted = matches!(outcome, Outcome::Allowed | Outcome::Delayed);
+        let too_large = matches!(outcome, Outcome::TooLarge);
+        Self { granted, too_large, degraded: false, pause, remaining, reset }
     }
 
     /// The same decision, marked as [degraded](Self::is_degraded).
@@ -44,27 +49,35 @@ impl Decision {
 
     /// A copy of what a function that is not inlined returned. The original is in memory, and would
     /// pull the usual path's decision there too, with the divisions behind fields that nobody reads.
+    /// It is read field by field, as it was written, since a wider read would stall.
     #[inline(always)]
     pub(crate) fn detached(self) -> Self {
-        *std::hint::black_box(&self)
+        let Self { granted, too_large, degraded, pause, remaining, reset } =
+            *std::hint::black_box(&self);
+        Self { granted, too_large, degraded, pause, remaining, reset }
     }
 
     /// What became of the request.
     #[inline]
     pub fn outcome(&self) -> Outcome {
-        self.outcome
+        match (self.granted, self.too_large) {
+            (true, _) if self.pause > 0 => Outcome::Delayed,
+            (true, _) => Outcome::Allowed,
+            (false, false) => Outcome::Refused,
+            (false, true) => Outcome::TooLarge,
+        }
     }
 
     /// Whether the request was granted, at once or after a [wait](Self::wait).
     #[inline]
     pub fn is_allowed(&self) -> bool {
-        matches!(self.outcome, Outcome::Allowed | Outcome::Delayed)
+        self.granted
     }
 
     /// How long a granted request must wait for its turn. Zero unless the limit has a queue.
     #[inline]
     pub fn wait(&self) -> Duration {
-        Duration::from_micros(if self.outcome == Outcome::Delayed { self.pause } else { 0 })
+        Duration::from_micros(if self.granted { self.pause } else { 0 })
     }
 
     /// When a refused request would pass if nobody else came. `None` if granted or too large.
@@ -72,7 +85,7 @@ impl Decision {
     /// A concurrency limit cannot know, and suggests one second.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        (self.outcome == Outcome::Refused).then(|| Duration::from_micros(self.pause))
+        (self.outcome() == Outcome::Refused).then(|| Duration::from_micros(self.pause))
     }
 
     /// The permits that could be granted now with no wait.
@@ -101,19 +114,19 @@ impl Decision {
         let (mut wait, mut degraded) = (0, false);
         let noted = decisions.into_iter().inspect(|decision| {
             degraded |= decision.degraded;
-            if decision.outcome == Outcome::Delayed {
+            if decision.granted {
                 wait = wait.max(decision.pause);
             }
         });
         let (index, mut decision) = noted.enumerate().min_by_key(|(_, decision)| match decision
-            .outcome
+            .outcome()
         {
             Outcome::TooLarge => (0, 0, Reverse(0)),
             Outcome::Refused => (1, 0, Reverse(decision.pause)),
             Outcome::Allowed | Outcome::Delayed => (2, decision.remaining, Reverse(decision.reset)),
         })?;
-        if decision.is_allowed() && wait > 0 {
-            (decision.outcome, decision.pause) = (Outcome::Delayed, wait);
+        if decision.granted {
+            decision.pause = wait;
         }
         Some((index, Decision { degraded, ..decision }))
     }

@@ -17,19 +17,25 @@ impl<T> Lock<T> {
         Self(SpinMutex::new(value))
     }
 
+    /// For a lock that is one of many, whose holder is unlikely to want it again soon.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.wait())
+        self.0.try_lock().unwrap_or_else(|| self.wait(0))
+    }
+
+    /// For a lock that all callers want. Each look takes the cache line from the holder, so staying
+    /// away for longer lets both go faster.
+    #[inline(always)]
+    pub(crate) fn lock_popular(&self) -> Guard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.wait(4))
     }
 
     #[cold]
-    fn wait(&self) -> Guard<'_, T> {
-        let mut round = 0_u32;
+    fn wait(&self, mut round: u32) -> Guard<'_, T> {
         loop {
             match round {
-                // Each look takes the cache line from the holder, so few looks let both go faster.
-                0..3 => (0..128 << round).for_each(|_| std::hint::spin_loop()),
-                3..64 => std::thread::yield_now(),
+                0..7 => (0..8 << round).for_each(|_| std::hint::spin_loop()),
+                7..64 => std::thread::yield_now(),
                 // A holder of lower priority runs only if we leave the processor altogether.
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }

@@ -25,6 +25,8 @@ const LONGEST_REFILL: u128 = 1 << 51;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bucket {
     pub(super) count: Count,
+    /// The same, but with a warm-up zero, which no level has.
+    plain_count: Count,
     /// Ticks in a permit.
     pub(super) permit: NonZeroU64,
     /// A permit in microseconds and leftover ticks.
@@ -116,6 +118,7 @@ impl Bucket {
                 format!("`{count}` has too many decimals for so long a period"),
             ));
         };
+        let warm_up = warm_up.and_then(NonZeroU64::new);
         let (burst_ticks, queue_ticks) =
             (product(burst, permit.get()), product(queue, permit.get()));
         for (name, permits, ticks) in
@@ -133,6 +136,7 @@ impl Bucket {
         }
         Ok(Self {
             count,
+            plain_count: Count { units: if warm_up.is_some() { 0 } else { count.units }, ..count },
             permit,
             gap: divide(permit.get().into(), count.units),
             burst_ticks,
@@ -140,7 +144,7 @@ impl Bucket {
             most_debt_for_one: (burst_ticks + queue_ticks).saturating_sub(permit.get().into()),
             burst,
             queue,
-            warm_up: warm_up.and_then(NonZeroU64::new),
+            warm_up,
             debt_as_time,
             exhausted_past: divide(burst_ticks.saturating_sub(permit.get().into()), count.units).0,
         })
@@ -184,7 +188,7 @@ impl Bucket {
     /// Whether `level` is all the state that `ask` needs, so that [`Self::pour`] can answer it.
     #[inline(always)]
     pub(crate) fn is_plain(&self, level: &Level, ask: Ask) -> bool {
-        level.count == self.count && self.warm_up.is_none() && !ask.reserve
+        level.count == self.plain_count && !ask.reserve
     }
 
     #[inline(always)]
@@ -224,7 +228,7 @@ impl Bucket {
                     self.extend(level, now, ask.cost, surcharge);
                     debt = level.debt(now);
                 }
-                (if wait > 0 { Outcome::Delayed } else { Outcome::Allowed }, wait)
+                (Outcome::Allowed, wait)
             }
         };
         let pause = if pause > 0 { divide_up(pause, self.count.units) } else { 0 };

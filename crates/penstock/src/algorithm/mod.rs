@@ -8,6 +8,7 @@ mod bucket;
 mod calendar;
 mod concurrency;
 mod fixed;
+mod log;
 mod refund;
 mod sliding;
 mod warm_up;
@@ -17,8 +18,10 @@ pub use calendar::Calendar;
 pub use concurrency::Concurrency;
 pub(crate) use concurrency::SUGGESTED_RETRY;
 pub use fixed::{FixedWindow, Window};
+pub use log::Log;
+pub(crate) use log::{Older, Outline};
 pub use refund::{Change, Ledger, Receipt};
-pub use sliding::{Log, SlidingWindow};
+pub use sliding::SlidingWindow;
 pub use warm_up::Warmth;
 
 pub use crate::clock::Now;
@@ -57,7 +60,7 @@ impl Ask {
     /// the usual path could no longer treat its fields as constants.
     #[inline(always)]
     pub(crate) fn detached(self) -> Self {
-        std::hint::black_box(self)
+        Self { cost: std::hint::black_box(self.cost), ..self }
     }
 
     #[inline(always)]
@@ -167,7 +170,9 @@ impl Mechanism {
         match (self, state) {
             (Self::Bucket(bucket), State::Bucket(state)) => bucket.decide(state, now.steady, ask),
             (Self::Fixed(fixed), State::Window(window)) => fixed.decide(window, now.calendar, ask),
-            (Self::Sliding(sliding), State::Log(log)) => sliding.decide(log, now.steady, ask),
+            (Self::Sliding(sliding), State::Log(Log { outline, older })) => {
+                sliding.decide((outline, older), now.steady, ask).0
+            }
             (Self::Concurrency(concurrency), State::Held(held)) => concurrency.decide(held, ask),
             (_, state) => self.decide_first(state, now, ask.detached()).detached(),
         }

@@ -41,6 +41,19 @@ impl Now {
         };
         *self
     }
+
+    /// Moves on the steady time line alone.
+    #[inline(always)]
+    pub(crate) fn advance_steady(&mut self, reading: u64) {
+        self.steady = self.steady.max(reading);
+    }
+
+    /// Brings the calendar up to the steady time line.
+    #[inline(always)]
+    pub(crate) fn advance_calendar(&mut self, clock: &Clock) -> Now {
+        self.calendar = self.calendar.max(clock.calendar_at(self.steady));
+        *self
+    }
 }
 
 /// Where a limiter gets the time: the system, or a [`ManualClock`].
@@ -83,8 +96,29 @@ impl Clock {
     #[inline(always)]
     pub fn now(&self) -> Now {
         match &*self.0 {
-            Source::System(system) => system.now(),
+            Source::System(system) => {
+                let steady = system.steady();
+                Now { steady, calendar: system.calendar_at(steady) }
+            }
             Source::Manual(manual) => manual.now(),
+        }
+    }
+
+    /// Reads the steady time line alone, which is all that most decisions need.
+    #[inline(always)]
+    pub(crate) fn steady(&self) -> u64 {
+        match &*self.0 {
+            Source::System(system) => system.steady(),
+            Source::Manual(manual) => manual.now().steady,
+        }
+    }
+
+    /// The calendar at a reading of [`Self::steady`] that was just taken.
+    #[inline(always)]
+    pub(crate) fn calendar_at(&self, steady: u64) -> u64 {
+        match &*self.0 {
+            Source::System(system) => system.calendar_at(steady),
+            Source::Manual(manual) => manual.now().calendar,
         }
     }
 }
@@ -125,13 +159,22 @@ impl System {
     }
 
     #[inline(always)]
-    fn now(&self) -> Now {
-        let ticks = self.counter.raw().saturating_sub(self.first_tick);
-        let steady = self.first_steady + ((u128::from(ticks) * u128::from(self.tick)) >> 64) as u64;
+    fn steady(&self) -> u64 {
+        let (ticks, is_early) = self.counter.raw().overflowing_sub(self.first_tick);
+        // Another core's counter may lag. A branch, since a decision would wait for a clamp.
+        if is_early {
+            std::hint::cold_path();
+            return self.first_steady;
+        }
+        self.first_steady + ((u128::from(ticks) * u128::from(self.tick)) >> 64) as u64
+    }
+
+    #[inline(always)]
+    fn calendar_at(&self, steady: u64) -> u64 {
         if steady > self.synced_at.load(Relaxed) + SYNC_EVERY {
             self.sync(steady);
         }
-        Now { steady, calendar: steady.wrapping_add_signed(self.calendar_lead.load(Relaxed)) }
+        steady.wrapping_add_signed(self.calendar_lead.load(Relaxed))
     }
 
     #[cold]

@@ -20,7 +20,8 @@ pub use parse::{parse_count, parse_duration};
 pub(crate) use rate::DAY;
 pub use rate::{Count, Period, Rate, Unit};
 
-use crate::algorithm::{Concurrency, Mechanism};
+use crate::algorithm::{Concurrency, Mechanism, State};
+use crate::table::Rough;
 
 /// How a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +91,8 @@ impl Default for Slices {
 pub struct Limit {
     pub(crate) mechanism: Mechanism,
     pub(crate) identity: u32,
+    /// The usage at which a key is exhausted.
+    pub(crate) full: Rough,
     algorithm: Algorithm,
     rate: Option<Rate>,
 }
@@ -113,7 +116,8 @@ impl Limit {
         let mut hasher = siphasher::sip::SipHasher13::new();
         hasher.write(&[kind, unit]);
         hasher.write(&amount.to_le_bytes());
-        Self { mechanism, identity: hasher.finish() as u32, algorithm, rate }
+        let full = Rough::full(&mechanism, &State::Unused);
+        Self { mechanism, identity: hasher.finish() as u32, full, algorithm, rate }
     }
 
     /// Starts a limit from a rate. With no further option it is a sliding window.

@@ -106,7 +106,7 @@ impl KeyedLimiter {
     /// Asks for `cost` permits, all or none. A cost of zero is the same as [`peek`](Self::peek).
     #[inline(always)]
     pub fn check_n<K: Hash + ?Sized>(&self, key: &K, cost: u64) -> Decision {
-        self.decide(self.0.hasher.digest(key), Ask::charge(cost))
+        self.0.decide(key, Ask::charge(cost))
     }
 
     /// Says what asking for one permit would give, and charges nothing.
@@ -116,7 +116,7 @@ impl KeyedLimiter {
 
     /// Says what asking for `cost` permits would give, and charges nothing.
     pub fn peek_n<K: Hash + ?Sized>(&self, key: &K, cost: u64) -> Decision {
-        self.decide(self.0.hasher.digest(key), Ask::charge(cost).with(Effect::Peek))
+        self.0.decide(key, Ask::charge(cost).with(Effect::Peek))
     }
 
     /// Asks for one permit for each key, in order. With many keys in the limiter it is several
@@ -137,24 +137,27 @@ impl KeyedLimiter {
         &self,
         requests: impl IntoIterator<Item = (K, u64)>,
     ) -> Vec<Decision> {
+        let Inner { table, hasher, clock, .. } = &*self.0;
         let mut requests = requests.into_iter().fuse();
         let mut decisions = Vec::with_capacity(requests.size_hint().0);
         let mut chunk = [(Digest::default(), 0); BATCH];
         loop {
             let mut len = 0;
             for (entry, (key, cost)) in chunk.iter_mut().zip(&mut requests) {
-                *entry = (self.0.hasher.digest(&key), cost);
-                self.0.table.prefetch(entry.0);
+                *entry = (hasher.digest(&key), cost);
+                table.prefetch(entry.0);
                 len += 1;
             }
             if len == 0 {
                 return decisions;
             }
-            let now = self.0.clock.now();
-            decisions.extend(
-                chunk[..len].iter().map(|&(key, cost)| self.decide_at(key, now, Ask::charge(cost))),
-            );
-            self.0.table.tidy(now);
+            let now = clock.steady();
+            for &(key, cost) in &chunk[..len] {
+                let mut locked = table.lock(table.shard_of(key));
+                locked.shard.now.advance_steady(now);
+                decisions.push(decide(&mut locked, clock, key, Ask::charge(cost)));
+            }
+            table.tidy(now, clock);
         }
     }
 
@@ -195,11 +198,11 @@ impl KeyedLimiter {
     ) -> (T, Option<Permit>) {
         let key = self.0.hasher.digest(key);
         let ask = Ask { patience: Patience::QueueUpTo(micros(max_wait)), ..Ask::charge(1) };
-        let now = self.prepare(key);
-        let Locked { extra: terms, shard } = &mut *self.lock(key);
-        let now = shard.advance_to(now);
-        if let Some(limits @ [limit]) = terms.plain(key) {
-            return (report(limits, 0, shard.decide(account(key, limit), ask)), None);
+        let (mut locked, now) = self.lock(key);
+        let Locked { extra: terms, shard } = &mut *locked;
+        if let Some(limit) = terms.sole() {
+            let decision = shard.decide(account(key, limit), ask);
+            return (report(std::slice::from_ref(limit), 0, decision), None);
         }
         let ask = ask.detached();
         terms.serve(key, now, shard, &mut Wakers::default(), |desk| {
@@ -276,68 +279,98 @@ impl KeyedLimiter {
         &self.0.clock
     }
 
-    #[inline(always)]
-    fn decide(&self, key: Digest, ask: Ask) -> Decision {
-        self.decide_at(key, self.prepare(key), ask)
-    }
-
-    #[inline(always)]
-    fn decide_at(&self, key: Digest, now: Now, ask: Ask) -> Decision {
-        let Locked { extra: terms, shard } = &mut *self.lock(key);
-        let now = shard.advance_to(now);
-        match terms.plain(key) {
-            Some(limits) => decide_plain(shard, key, limits, ask),
-            None => terms.check(key, now, shard, ask.detached()).detached(),
-        }
-    }
-
     /// Decides, unless there is more to consider than the limits.
     #[inline(always)]
     pub(super) fn decide_if_plain(&self, key: Digest, ask: Ask) -> Option<Decision> {
-        let now = self.prepare(key);
-        let Locked { extra: terms, shard } = &mut *self.lock(key);
-        shard.advance_to(now);
-        Some(decide_plain(shard, key, terms.plain(key)?, ask))
+        let (clock, locked) = (&self.0.clock, &mut *self.0.lock(key));
+        decide_in_place(locked, clock, key, ask)
+            .or_else(|| Some(decide_plain(locked, clock, key, ask.detached())?.detached()))
     }
 
     pub(super) fn serve<R>(&self, key: Digest, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {
-        let (now, mut wakers) = (self.prepare(key), Wakers::default());
-        let Locked { extra: terms, shard } = &mut *self.lock(key);
-        terms.serve(key, shard.advance_to(now), shard, &mut wakers, work)
+        let mut wakers = Wakers::default();
+        let (mut locked, now) = self.lock(key);
+        let Locked { extra: terms, shard } = &mut *locked;
+        terms.serve(key, now, shard, &mut wakers, work)
     }
 
     fn set_own_limits(&self, key: Digest, limits: Option<Limits>) {
-        let (now, mut wakers) = (self.prepare(key), Wakers::default());
-        let Locked { extra: terms, shard } = &mut *self.lock(key);
-        terms.set_own_limits(key, limits, shard.advance_to(now), shard, &mut wakers);
+        let mut wakers = Wakers::default();
+        let (mut locked, now) = self.lock(key);
+        let Locked { extra: terms, shard } = &mut *locked;
+        terms.set_own_limits(key, limits, now, shard, &mut wakers);
     }
 
-    /// Does what precedes locking, and returns the time.
+    /// Locks the shard of `key`, and tells it the time.
     #[inline(always)]
-    fn prepare(&self, key: Digest) -> Now {
-        self.0.table.prefetch(key);
-        let now = self.0.clock.now();
-        self.0.table.tidy(now);
-        now
+    fn lock(&self, key: Digest) -> (Guard<'_, Locked<Terms>>, Now) {
+        let mut locked = self.0.lock(key);
+        let now = locked.shard.now.advance_calendar(&self.0.clock);
+        (locked, now)
+    }
+}
+
+impl Inner {
+    #[inline(always)]
+    fn decide<K: Hash + ?Sized>(&self, key: &K, ask: Ask) -> Decision {
+        let key = self.hasher.digest(key);
+        decide(&mut self.lock(key), &self.clock, key, ask)
     }
 
+    /// Locks the shard of `key`, and tells it the steady time alone.
     #[inline(always)]
     fn lock(&self, key: Digest) -> Guard<'_, Locked<Terms>> {
-        self.0.table.lock(self.0.table.shard_of(key))
+        let lock = self.table.prefetch(key);
+        let reading = self.clock.steady();
+        self.table.tidy(reading, &self.clock);
+        let mut locked = lock.lock();
+        locked.shard.now.advance_steady(reading);
+        locked
     }
 }
 
 #[inline(always)]
-fn decide_plain(shard: &mut Shard, key: Digest, limits: &[Limit], ask: Ask) -> Decision {
-    match limits {
-        [limit] => shard.decide(account(key, limit), ask),
-        limits => decide_several(shard, key, limits, ask.detached()).detached(),
+fn decide(locked: &mut Locked<Terms>, clock: &Clock, key: Digest, ask: Ask) -> Decision {
+    match decide_in_place(locked, clock, key, ask) {
+        Some(decision) => decision,
+        None => decide_in_full(locked, clock, key, ask.detached()).detached(),
     }
 }
 
+#[inline(always)]
+fn decide_in_place(
+    locked: &mut Locked<Terms>,
+    clock: &Clock,
+    key: Digest,
+    ask: Ask,
+) -> Option<Decision> {
+    locked.shard.decide_in_place(key, locked.extra.sole()?, ask, Some(clock))
+}
+
+#[cold]
 #[inline(never)]
-fn decide_several(shard: &mut Shard, key: Digest, limits: &[Limit], ask: Ask) -> Decision {
-    decide_together(limits, ask, |_, limit, ask| shard.decide(account(key, limit), ask))
+fn decide_in_full(locked: &mut Locked<Terms>, clock: &Clock, key: Digest, ask: Ask) -> Decision {
+    decide_plain(locked, clock, key, ask).unwrap_or_else(|| {
+        let Locked { extra: terms, shard } = locked;
+        terms.check(key, shard.now, shard, ask)
+    })
+}
+
+#[inline(never)]
+fn decide_plain(
+    locked: &mut Locked<Terms>,
+    clock: &Clock,
+    key: Digest,
+    ask: Ask,
+) -> Option<Decision> {
+    locked.shard.now.advance_calendar(clock);
+    let Locked { extra: terms, shard } = locked;
+    Some(match terms.plain(key)? {
+        [limit] => shard.decide(account(key, limit), ask),
+        limits => {
+            decide_together(limits, ask, |_, limit, ask| shard.decide(account(key, limit), ask))
+        }
+    })
 }
 
 #[inline(always)]

@@ -7,8 +7,8 @@ use super::desk::{Desk, Usage};
 use super::line::Wakers;
 use super::target::Target;
 use super::terms::Terms;
-use crate::algorithm::{Ask, Change, Effect, Now, Receipt, State, decide_together};
-use crate::lock::Lock;
+use crate::algorithm::{Ask, Change, Effect, Mechanism, Now, Receipt, State, decide_together};
+use crate::lock::{Guard, Lock};
 use crate::table::Digest;
 use crate::{Acquire, Clock, Decision, IntoLimits, Limit, LimitError, Limits, Reservation};
 
@@ -26,20 +26,23 @@ pub struct Limiter {
 }
 
 struct Inner {
-    terms: Terms,
     states: States,
+    terms: Terms,
 }
 
+/// One state for each limit in force, in their order, and then any of earlier limits.
 #[derive(Default)]
 struct States {
     now: Now,
-    /// One for each limit in force, in their order, and then any of earlier limits.
-    kept: Vec<Kept>,
+    /// Apart from the rest, to be one pointer nearer.
+    first: Kept,
+    rest: Vec<Kept>,
 }
 
+#[derive(Default)]
 struct Kept {
-    identity: u32,
     state: State,
+    identity: u32,
 }
 
 impl Limiter {
@@ -53,7 +56,8 @@ impl Limiter {
         let limits = limits.into_limits()?;
         let mut states = States::default();
         states.arrange(&limits);
-        Ok(Self { clock, inner: Arc::new(Lock::new(Inner { terms: Terms::new(limits), states })) })
+        let inner = Inner { states, terms: Terms::new(limits) };
+        Ok(Self { clock, inner: Arc::new(Lock::new(inner)) })
     }
 
     /// Asks for one permit, and answers at once. It leaves what [waiters](Self::acquire) need.
@@ -123,9 +127,9 @@ impl Limiter {
     /// ```
     pub fn set_limits(&self, limits: impl IntoLimits) -> Result<(), LimitError> {
         let limits = limits.into_limits()?;
-        let (reading, mut wakers) = (self.clock.now(), Wakers::default());
-        let Inner { terms, states } = &mut *self.inner.lock();
-        terms.set_limits(limits, states.now.advance_to(reading), states, &mut wakers);
+        let mut wakers = Wakers::default();
+        let Inner { terms, states } = &mut *self.lock();
+        terms.set_limits(limits, states.now.advance_calendar(&self.clock), states, &mut wakers);
         states.arrange(terms.limits());
         Ok(())
     }
@@ -142,66 +146,97 @@ impl Limiter {
 
     #[inline(always)]
     fn decide(&self, ask: Ask) -> Decision {
-        let reading = self.clock.now();
-        let Inner { terms, states } = &mut *self.inner.lock();
-        let now = states.now.advance_to(reading);
-        match terms.plain(Digest::default()) {
-            Some(limits) => decide_plain(limits, &mut states.kept, now, ask),
-            None => terms.check(Digest::default(), now, states, ask.detached()).detached(),
+        let inner = &mut *self.lock();
+        match inner.decide_if_sole(&self.clock, ask) {
+            Some(decision) => decision,
+            None => inner.decide_in_full(&self.clock, ask.detached()).detached(),
         }
     }
 
     /// Decides, unless there is more to consider than the limits.
     #[inline(always)]
     pub(super) fn decide_if_plain(&self, ask: Ask) -> Option<Decision> {
-        let reading = self.clock.now();
-        let Inner { terms, states } = &mut *self.inner.lock();
-        let now = states.now.advance_to(reading);
-        Some(decide_plain(terms.plain(Digest::default())?, &mut states.kept, now, ask))
+        let inner = &mut *self.lock();
+        inner
+            .decide_if_sole(&self.clock, ask)
+            .or_else(|| Some(inner.decide_plain(&self.clock, ask.detached())?.detached()))
     }
 
     pub(super) fn serve<R>(&self, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {
-        let (reading, mut wakers) = (self.clock.now(), Wakers::default());
-        let Inner { terms, states } = &mut *self.inner.lock();
-        terms.serve(Digest::default(), states.now.advance_to(reading), states, &mut wakers, work)
+        let mut wakers = Wakers::default();
+        let Inner { terms, states } = &mut *self.lock();
+        terms.serve(
+            Digest::default(),
+            states.now.advance_calendar(&self.clock),
+            states,
+            &mut wakers,
+            work,
+        )
+    }
+
+    /// Locks it, and tells it the steady time alone.
+    #[inline(always)]
+    fn lock(&self) -> Guard<'_, Inner> {
+        let reading = self.clock.steady();
+        let mut inner = self.inner.lock_popular();
+        inner.states.now.advance_steady(reading);
+        inner
     }
 }
 
-#[inline(always)]
-fn decide_plain(limits: &[Limit], kept: &mut [Kept], now: Now, ask: Ask) -> Decision {
-    match (limits, kept) {
-        ([limit], [kept, ..]) => limit.mechanism.decide(&mut kept.state, now, ask),
-        (limits, kept) => decide_several(limits, kept, now, ask.detached()).detached(),
+impl Inner {
+    #[inline(always)]
+    fn decide_if_sole(&mut self, clock: &Clock, ask: Ask) -> Option<Decision> {
+        let (limit, States { now, first, .. }) = (self.terms.sole()?, &mut self.states);
+        if let Mechanism::Fixed(_) = limit.mechanism {
+            now.advance_calendar(clock);
+        }
+        Some(limit.mechanism.decide(&mut first.state, *now, ask))
     }
-}
 
-#[inline(never)]
-fn decide_several(limits: &[Limit], kept: &mut [Kept], now: Now, ask: Ask) -> Decision {
-    decide_together(limits, ask, |index, limit, ask| {
-        limit.mechanism.decide(&mut kept[index].state, now, ask)
-    })
+    #[inline(never)]
+    fn decide_plain(&mut self, clock: &Clock, ask: Ask) -> Option<Decision> {
+        let now = self.states.now.advance_calendar(clock);
+        Some(decide_together(self.terms.plain(Digest::default())?, ask, |index, limit, ask| {
+            limit.mechanism.decide(&mut self.states.at(index).state, now, ask)
+        }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn decide_in_full(&mut self, clock: &Clock, ask: Ask) -> Decision {
+        self.decide_plain(clock, ask).unwrap_or_else(|| {
+            self.terms.check(Digest::default(), self.states.now, &mut self.states, ask)
+        })
+    }
 }
 
 impl States {
     /// Puts the states of `limits` first, and forgets those of earlier limits that are idle.
     fn arrange(&mut self, limits: &[Limit]) {
-        self.kept.retain(|kept| !kept.state.is_idle(self.now));
-        for (place, limit) in limits.iter().enumerate() {
-            let index = self.index_of(limit);
-            self.kept.swap(place, index);
+        let mut earlier = std::mem::take(&mut self.rest);
+        earlier.push(std::mem::take(&mut self.first));
+        earlier.retain(|kept| !kept.state.is_idle(self.now));
+        for &Limit { identity, .. } in limits {
+            let found = earlier.extract_if(.., |kept| kept.identity == identity).next();
+            self.rest.push(found.unwrap_or(Kept { state: State::Unused, identity }));
         }
+        self.rest.append(&mut earlier);
+        // There is always a limit.
+        self.first = self.rest.remove(0);
     }
 
-    fn of(&mut self, limit: &Limit) -> &mut State {
-        let index = self.index_of(limit);
-        &mut self.kept[index].state
+    fn at(&mut self, index: usize) -> &mut Kept {
+        index.checked_sub(1).map_or(&mut self.first, |index| &mut self.rest[index])
     }
 
-    fn index_of(&mut self, limit: &Limit) -> usize {
-        self.kept.iter().position(|kept| kept.identity == limit.identity).unwrap_or_else(|| {
-            self.kept.push(Kept { identity: limit.identity, state: State::Unused });
-            self.kept.len() - 1
-        })
+    fn of(&mut self, &Limit { identity, .. }: &Limit) -> &mut State {
+        let mut all = std::iter::once(&self.first).chain(&self.rest);
+        let index = all.position(|kept| kept.identity == identity).unwrap_or_else(|| {
+            self.rest.push(Kept { state: State::Unused, identity });
+            self.rest.len()
+        });
+        &mut self.at(index).state
     }
 }
 

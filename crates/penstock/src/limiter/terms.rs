@@ -42,6 +42,13 @@ impl Terms {
         &self.limits
     }
 
+    /// The one rate that decides for every key, if it is that simple.
+    #[inline(always)]
+    pub(super) fn sole(&self) -> Option<&Limit> {
+        let [limit] = &*self.limits else { return None };
+        self.special.is_none().then_some(limit)
+    }
+
     /// The limits of `key`, if they alone decide: all are rates, and it has no line.
     #[inline(always)]
     pub(super) fn plain(&self, key: Digest) -> Option<&[Limit]> {

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::slot::{Rough, Slot};
+use super::slot::{Record, Rough, Slot};
+use super::slots::SLOT_BYTES;
 use super::{Digest, Shard, Table};
 use crate::algorithm::State;
 
@@ -49,9 +50,11 @@ impl Shard {
         let mut key = [0; 12];
         key[..8].copy_from_slice(&digest.place.to_le_bytes());
         key[8..].copy_from_slice(&digest.check.to_le_bytes());
-        let slot = self.slots.find(digest).map(|index| &self.slots[index]);
-        match slot.filter(|slot| self.lasts(slot)) {
-            Some(slot) => Usage { key, rank: slot.full().0, state: slot.clone().unpack().0 },
+        match self.slots.find(digest).filter(|&index| self.lasts(&self.slots[index])) {
+            Some(index) => {
+                let record = self.slots.copy(index);
+                Usage { key, rank: record.slot.full().0, state: record.unpack().0 }
+            }
             None => Usage { key, rank: 0, state: State::Unused },
         }
     }
@@ -62,15 +65,15 @@ impl Shard {
         if let Some(index) = self.slots.find(key) {
             self.remove(index);
         }
-        let slot = Slot::new(key, usage.state, Rough(usage.rank), None);
-        if !self.lasts(&slot) {
+        let record = Record::new(key, usage.state, Rough(usage.rank), None);
+        if !self.lasts(&record.slot) {
             return true;
         }
         let has_room = self.make_room(key, true);
         if has_room {
-            self.count_heap(slot.heap_bytes() as isize);
-            self.slots.insert(slot);
-            self.fit_after_growth(key);
+            let grown = record.heap_bytes() as isize;
+            self.slots.insert(record);
+            self.absorb(key, grown);
         }
         has_room
     }
@@ -95,7 +98,7 @@ impl<E> Table<E> {
     /// the memory that the others need.
     pub(crate) fn lay_out(&self, layout: &Layout) {
         let total = layout.slots.iter().fold(0_u64, |sum, &slots| sum.saturating_add(slots));
-        let needed = layout.max_memory.max(total.saturating_mul(size_of::<Slot>() as u64));
+        let needed = layout.max_memory.max(total.saturating_mul(SLOT_BYTES as u64));
         let scale = (self.shared.max_memory as f64 / needed as f64).min(1.0);
         for (index, mut locked) in self.each_shard().enumerate() {
             let slots = match layout.slots.len() == self.shards.len() {

@@ -9,6 +9,7 @@
 mod changes;
 mod copies;
 mod digest;
+mod in_place;
 mod prefetch;
 mod room;
 mod shard;
@@ -23,10 +24,12 @@ pub(crate) use changes::{Changes, distinct};
 pub use copies::{Layout, Usage};
 pub(crate) use digest::{Digest, KeyHasher, random_bytes};
 pub(crate) use shard::{Account, Shard};
+pub(crate) use slot::Rough;
 
-use crate::algorithm::Now;
+use crate::Clock;
 use crate::lock::{Guard, Lock};
 use prefetch::prefetch;
+use room::SPARSE;
 use slot::Slot;
 
 pub(crate) const DEFAULT_MAX_MEMORY: usize = 1 << 30;
@@ -151,16 +154,22 @@ impl<E> Table<E> {
         key.place as usize & (self.shards.len() - 1)
     }
 
-    /// Starts fetching what a decision on `key` will need.
+    /// Starts fetching what a decision on `key` will need, and returns its shard.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, key: Digest) {
-        let shard = self.shard_of(key);
-        let Some(hint) = self.hints.get(shard) else { return };
-        prefetch(self.shards.as_ptr().wrapping_add(shard).addr());
-        let home = slots::home(key, hint.capacity.load(Relaxed));
+    pub(crate) fn prefetch(&self, key: Digest) -> &Lock<Locked<E>> {
+        let index = self.shard_of(key);
+        let (shard, hint) = (&self.shards[index].0, &self.hints[index]);
+        prefetch::<0>(std::ptr::from_ref(shard).addr());
+        let capacity = hint.capacity.load(Relaxed);
+        let home = slots::home(key, capacity);
         let address = hint.address.load(Relaxed).wrapping_add(home.wrapping_mul(size_of::<Slot>()));
-        prefetch(address);
-        prefetch(address.wrapping_add(64));
+        prefetch::<0>(address);
+        // Only in a dense shard does the search often run on into further lines.
+        if capacity > SPARSE {
+            prefetch::<64>(address);
+            prefetch::<128>(address);
+        }
+        shard
     }
 
     /// Locks a shard. Whoever needs several takes them in rising order.
@@ -176,15 +185,16 @@ impl<E> Table<E> {
 
     /// Does a little sweeping if some is due. Call it with no lock held.
     #[inline(always)]
-    pub(crate) fn tidy(&self, now: Now) {
-        if now.steady >= self.next_sweep.load(Relaxed) {
-            self.sweep(now);
+    pub(crate) fn tidy(&self, steady: u64, clock: &Clock) {
+        if steady >= self.next_sweep.load(Relaxed) {
+            self.sweep(clock);
         }
     }
 
     #[cold]
-    fn sweep(&self, now: Now) {
+    fn sweep(&self, clock: &Clock) {
         let Ok(mut swept_to) = self.swept_to.try_lock() else { return };
+        let now = clock.now();
         let late =
             now.steady.saturating_sub(self.next_sweep.swap(now.steady + SWEEP_EVERY, Relaxed));
         let steps =

@@ -1,8 +1,9 @@
 //! How a shard grows, shrinks and stays within the table's memory.
 
-use super::slot::Slot;
-use super::slots::home;
+use super::slot::Record;
+use super::slots::{SLOT_BYTES, home};
 use super::{Digest, Shard};
+use crate::algorithm::{Older, State};
 
 /// An idle key stays this long, since a client that pauses between requests will be back.
 const GRACE: u64 = 2_000_000;
@@ -13,10 +14,15 @@ const FAR: usize = 256;
 const MOST_EVICTIONS: usize = 8;
 /// Up to this many keys a shard is kept sparse, which is quicker and costs little.
 const FEW: usize = 1024;
+/// The most slots of a sparse shard.
+pub(super) const SPARSE: usize = FEW * 3;
+
+/// The fewest slots of a shard. In a small table, a key is then nearly always where its search begins.
+const LEAST: usize = 32;
 
 /// The slots to give `keys`: few enough that a key of a large table costs under 64 bytes.
 fn capacity_for(keys: usize) -> usize {
-    if keys < FEW { (keys * 3).max(8) } else { (keys * 15 / 8).max(FEW * 3) }
+    if keys < FEW { (keys * 3).max(LEAST) } else { (keys * 15 / 8).max(SPARSE + 1) }
 }
 
 impl Shard {
@@ -34,23 +40,28 @@ impl Shard {
         self.evict_while(key, Self::is_full)
     }
 
-    /// Makes up for `key`'s state having grown. False if its log had to lose precision for that.
-    pub(super) fn fit_after_growth(&mut self, key: Digest) -> bool {
-        if self.evict_while(key, |shard| shard.shared.is_over(0)) {
-            return true;
-        }
-        let Some(Slot::Log { log, .. }) = self.slots.find(key).map(|index| &mut self.slots[index])
-        else {
-            return true;
-        };
-        if log.entries().nth(1).is_none() {
-            return true;
-        }
-        let before = log.heap_bytes();
-        log.coarsen();
-        let grown = log.heap_bytes() as isize - before as isize;
+    /// Counts the bytes by which `key`'s state has `grown`, and makes up for them. False if its log
+    /// had to lose precision for that.
+    #[inline(always)]
+    pub(super) fn absorb(&mut self, key: Digest, grown: isize) -> bool {
+        grown == 0 || self.fit_after_growth(key, grown)
+    }
+
+    #[cold]
+    fn fit_after_growth(&mut self, key: Digest, grown: isize) -> bool {
         self.count_heap(grown);
-        false
+        if grown < 0 || self.evict_while(key, |shard| shard.shared.is_over(0)) {
+            return true;
+        }
+        let Some(index) = self.slots.find(key) else { return true };
+        let record = self.slots.take(index);
+        let (full, before) = (record.slot.full(), record.heap_bytes());
+        let (mut state, spare) = record.unpack();
+        let coarsened = if let State::Log(log) = &mut state { log.coarsen() } else { false };
+        let record = Record::new(key, state, full, spare);
+        self.count_heap(record.heap_bytes() as isize - before as isize);
+        self.slots.put(index, record);
+        !coarsened
     }
 
     /// Drops the long idle keys among `steps` slots from `start` on. Returns where to go on, or
@@ -96,7 +107,7 @@ impl Shard {
     fn may_grow(&self) -> bool {
         let more_slots = capacity_for(self.slots.len()).saturating_sub(self.slots.capacity());
         self.slots.capacity() == 0
-            || !self.shared.is_over(more_slots * size_of::<Slot>() + self.heap_bytes / 2)
+            || !self.shared.is_over(more_slots * SLOT_BYTES + self.heap_bytes / 2)
     }
 
     /// Fits the slots to the keys, less those that are long idle.
@@ -108,11 +119,14 @@ impl Shard {
     /// Moves the keys that are not long idle to `capacity` slots, which must be more.
     pub(super) fn resize_to(&mut self, capacity: usize) {
         let (now, before) = (self.now, self.slots.capacity());
-        let keep = |slot: &Slot| !slot.is_idle(now, GRACE);
-        let freed: usize = self.slots.iter().filter(|slot| !keep(slot)).map(Slot::heap_bytes).sum();
-        self.slots.rebuild(capacity, keep);
+        let mut freed = 0;
+        self.slots.rebuild(capacity, |record| {
+            let is_idle = record.slot.is_idle(now, GRACE);
+            freed += if is_idle { record.heap_bytes() } else { 0 };
+            !is_idle
+        });
         self.count_heap(-(freed as isize));
-        self.shared.count_bytes((capacity as isize - before as isize) * size_of::<Slot>() as isize);
+        self.shared.count_bytes((capacity as isize - before as isize) * SLOT_BYTES as isize);
         self.shared.publish(self.index, self.slots.address(), capacity);
     }
 
@@ -135,7 +149,7 @@ impl Shard {
     /// newcomer keeps the load even, and the sample out of any client's hands.
     fn victim(&self, key: Digest) -> Option<usize> {
         let mut least: Option<(f32, usize)> = None;
-        let mut index = home(key, self.slots.capacity());
+        let (mut index, none) = (home(key, self.slots.capacity()), Older::default());
         for seen in 0..FAR.min(self.slots.capacity()) {
             if seen >= NEAR && least.is_some() {
                 break;
@@ -147,7 +161,7 @@ impl Shard {
                     return Some(index);
                 }
                 if let Some(share) = slot
-                    .share_used(self.now)
+                    .share_used(self.slots.older(index).unwrap_or(&none), self.now)
                     .filter(|&share| least.is_none_or(|least| share < least.0))
                 {
                     least = Some((share, index));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::slot::{Rough, Slot};
+use super::slot::{Record, Rough, Slot};
 use super::slots::Slots;
 use super::{Digest, Shared};
 use crate::algorithm::{Ask, Change, Now, Receipt, State};
@@ -16,10 +16,10 @@ const OVERFLOW_COUNTS: u64 = 4;
 #[repr(C)]
 pub(crate) struct Shard {
     /// The latest time seen. Using no earlier one makes it safe to forget idle keys.
-    pub(super) now: Now,
+    pub(crate) now: Now,
     pub(super) slots: Slots,
     /// The counts that newcomers share when no key can make way for them.
-    pub(super) overflow: Slots,
+    pub(super) overflow: Option<Box<Slots>>,
     pub(super) heap_bytes: usize,
     pub(super) index: usize,
     pub(super) shared: Arc<Shared>,
@@ -46,7 +46,7 @@ impl Shard {
         Self {
             now: Now::default(),
             slots: Slots::default(),
-            overflow: Slots::default(),
+            overflow: None,
             heap_bytes: 0,
             index,
             shared,
@@ -61,14 +61,10 @@ impl Shard {
 
     #[inline(always)]
     pub(crate) fn decide(&mut self, account: Account<'_>, ask: Ask) -> Decision {
-        let Account { key, limit, .. } = account;
-        if let Some(index) = self.slots.find(key.of(limit))
-            && let Some(decision) =
-                self.slots[index].decide_in_place(&limit.mechanism, self.now, ask)
-        {
-            return decision;
+        match self.decide_in_place(account.key, account.limit, ask, None) {
+            Some(decision) => decision,
+            None => self.reserve(std::hint::black_box(account), ask.detached()).0.detached(),
         }
-        self.reserve(std::hint::black_box(account), ask.detached()).0.detached()
     }
 
     /// Decides, and gives the receipt that a correction will need.
@@ -85,9 +81,7 @@ impl Shard {
             return (decision.degraded(), Receipt { overflow: true, ..receipt });
         }
         let ((decision, receipt), grown) = update(&mut self.slots, index, key, limit, decide);
-        self.count_heap(grown);
-        let coarsened = grown > 0 && !self.fit_after_growth(key);
-        (if coarsened { decision.degraded() } else { decision }, receipt)
+        (if self.absorb(key, grown) { decision } else { decision.degraded() }, receipt)
     }
 
     pub(crate) fn adjust(&mut self, account: Account<'_>, change: Change) {
@@ -119,12 +113,13 @@ impl Shard {
         change: impl FnOnce(&mut State) -> R,
     ) -> R {
         let (key, now) = (account.overflow_key(), self.now);
-        let index = self.overflow.find(key);
-        if index.is_none() && self.overflow.len() * 2 >= self.overflow.capacity() {
-            let busy = self.overflow.iter().filter(|slot| !slot.is_idle(now, 0)).count();
-            self.overflow.rebuild(busy * 3 + 8, |slot| !slot.is_idle(now, 0));
+        let overflow = self.overflow.get_or_insert_default();
+        let index = overflow.find(key);
+        if index.is_none() && overflow.len() * 2 >= overflow.capacity() {
+            let busy = overflow.iter().filter(|slot| !slot.is_idle(now, 0)).count();
+            overflow.rebuild(busy * 3 + 8, |record| !record.slot.is_idle(now, 0));
         }
-        update(&mut self.overflow, index, key, account.limit, change).0
+        update(overflow, index, key, account.limit, change).0
     }
 }
 
@@ -137,15 +132,15 @@ fn update<R>(
     limit: &Limit,
     change: impl FnOnce(&mut State) -> R,
 ) -> (R, isize) {
-    let old = index.map(|index| std::mem::take(&mut slots[index])).unwrap_or_default();
+    let old = index.map(|index| slots.take(index)).unwrap_or_default();
     let old_bytes = old.heap_bytes();
     let (mut state, spare) = old.unpack();
     let result = change(&mut state);
     let (full, used) = (Rough::full(&limit.mechanism, &state), !matches!(state, State::Unused));
-    let new = Slot::new(key, state, full, spare);
+    let new = Record::new(key, state, full, spare);
     let grown = new.heap_bytes() as isize - old_bytes as isize;
     match index {
-        Some(index) => slots[index] = new,
+        Some(index) => slots.put(index, new),
         None if used => slots.insert(new),
         None => {}
     }

@@ -1,8 +1,8 @@
 //! One key's state in 32 bytes.
 
 use super::Digest;
-use crate::algorithm::{Ask, BucketState, Level, Log, Mechanism, Now, State, Window};
-use crate::{Count, Decision};
+use crate::Count;
+use crate::algorithm::{Level, Log, Mechanism, Now, Older, Outline, State, Window};
 
 /// A [`State`] and its key. The usual states need no second trip to memory.
 ///
@@ -26,30 +26,33 @@ pub(super) enum Slot {
         key: Packed,
         window: Window,
     },
+    /// A log's outline. Its first permit leaves a span of 40 bits before its last.
     Log {
+        span_high: u8,
         full: Rough,
         key: Packed,
-        idle_at: u64,
-        log: Log,
-    },
-    /// A log of one entry, as that of every newcomer is.
-    Lone {
-        full: Rough,
-        key: Packed,
-        idle_at: u64,
-        permits: u64,
+        last: u64,
+        span_low: u32,
+        permits: u32,
     },
     Held {
         key: Packed,
         held: u64,
     },
-    /// A bucket with a warm-up, a ledger or a count past 32 bits.
+    /// A bucket with a warm-up or a ledger, or numbers too large for the above.
     Large {
         full: Rough,
         key: Packed,
         idle_at: u64,
-        bucket: Box<BucketState>,
+        state: Box<State>,
     },
+}
+
+/// A slot with what it keeps beside the others: the older entries of a [`Slot::Log`].
+#[derive(Clone, Debug, Default)]
+pub(super) struct Record {
+    pub(super) slot: Slot,
+    pub(super) older: Older,
 }
 
 /// A [`Digest`] without padding.
@@ -60,17 +63,26 @@ pub(super) struct Packed {
     place: u64,
 }
 
+impl Packed {
+    #[inline(always)]
+    pub(super) fn digest(self) -> Digest {
+        Digest { place: self.place, check: self.check }
+    }
+}
+
 const _: () = assert!(size_of::<Slot>() == 32);
+
+/// Spans below this, about twelve days, fit a [`Slot::Log`].
+pub(super) const SPANS: u64 = 1 << 40;
 
 /// A number rounded down to eight significant bits: the top half of an `f32`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Rough(pub(crate) u16);
 
 impl Rough {
-    #[inline(always)]
     fn new(number: u64) -> Self {
         // Only a number past 2^24 can round up here, and then by a part in 2^24.
-        Self(((number as i64 as f32).to_bits() >> 16) as u16)
+        Self(((number as f32).to_bits() >> 16) as u16)
     }
 
     fn get(self) -> f32 {
@@ -78,72 +90,82 @@ impl Rough {
     }
 
     /// The usage at which `state` is exhausted.
-    pub(super) fn full(mechanism: &Mechanism, state: &State) -> Self {
+    pub(crate) fn full(mechanism: &Mechanism, state: &State) -> Self {
         Self::new(match (mechanism, state) {
             (Mechanism::Bucket(bucket), State::Bucket(state)) => {
                 bucket.exhausted_past_for(&state.level) + 1
             }
+            (Mechanism::Bucket(bucket), _) => bucket.exhausted_past + 1,
             (Mechanism::Fixed(window), _) => window.count(),
             (Mechanism::Sliding(window), _) => window.count(),
-            _ => 0,
+            (Mechanism::Concurrency(_), _) => 0,
         })
     }
 }
 
-impl Slot {
+impl Record {
     /// Packs a state, using `spare` if it needs a box.
-    pub(super) fn new(
-        key: Digest,
-        state: State,
-        full: Rough,
-        spare: Option<Box<BucketState>>,
-    ) -> Self {
-        let key = Packed { check: key.check, place: key.place };
-        match state {
-            State::Unused => Self::Held { key, held: 0 },
-            State::Held(held) => Self::Held { key, held },
-            State::Window(window) => Self::Window { full, key, window },
-            State::Log(log) => match log.lone_entry() {
-                Some((idle_at, permits)) => Self::Lone { full, key, idle_at, permits },
-                None => Self::Log { full, key, idle_at: log.idle_at(), log },
-            },
-            State::Bucket(bucket) => {
-                let Level { full_at, ticks, count } = bucket.level;
+    pub(super) fn new(key: Digest, state: State, full: Rough, spare: Option<Box<State>>) -> Self {
+        let (key, mut older) = (Packed { check: key.check, place: key.place }, Older::default());
+        let slot = match state {
+            State::Unused => Slot::Held { key, held: 0 },
+            State::Held(held) => Slot::Held { key, held },
+            State::Window(window) => Slot::Window { full, key, window },
+            State::Bucket(bucket)
                 if let (Ok(units), None, None) =
-                    (u32::try_from(count.units), bucket.warmth, bucket.ledger)
-                {
-                    return Self::Bucket {
-                        decimals: count.decimals,
-                        full,
-                        key,
-                        full_at,
-                        ticks: ticks as u32,
-                        units,
-                    };
-                }
-                let mut boxed = spare.unwrap_or_else(|| Box::new(bucket));
-                *boxed = bucket;
-                Self::Large { full, key, idle_at: bucket.idle_at(), bucket: boxed }
+                    (u32::try_from(bucket.level.count.units), bucket.warmth, bucket.ledger) =>
+            {
+                let Level { full_at, ticks, count: Count { decimals, .. } } = bucket.level;
+                Slot::Bucket { decimals, full, key, full_at, ticks: ticks as u32, units }
             }
-        }
+            State::Log(log)
+                if let (Ok(permits), ..SPANS) =
+                    (u32::try_from(log.outline.permits), log.outline.last - log.outline.first) =>
+            {
+                let (span_high, span_low) = span(&log.outline);
+                older = log.older;
+                Slot::Log { span_high, full, key, last: log.outline.last, span_low, permits }
+            }
+            state => {
+                let (idle_at, mut boxed) = (state.lifetime(Now::at(0)), spare.unwrap_or_default());
+                *boxed = state;
+                Slot::Large { full, key, idle_at, state: boxed }
+            }
+        };
+        Self { slot, older }
     }
 
     /// The state, and the box that held it.
-    pub(super) fn unpack(self) -> (State, Option<Box<BucketState>>) {
-        let state = match self {
-            Self::Vacant | Self::Held { held: 0, .. } => State::Unused,
-            Self::Held { held, .. } => State::Held(held),
-            Self::Window { window, .. } => State::Window(window),
-            Self::Log { log, .. } => State::Log(log),
-            Self::Lone { idle_at, permits, .. } => State::Log(Log::from_iter([(idle_at, permits)])),
-            Self::Bucket { decimals, full_at, ticks, units, .. } => {
+    pub(super) fn unpack(self) -> (State, Option<Box<State>>) {
+        let state = match self.slot {
+            Slot::Vacant | Slot::Held { held: 0, .. } => State::Unused,
+            Slot::Held { held, .. } => State::Held(held),
+            Slot::Window { window, .. } => State::Window(window),
+            Slot::Log { span_high, last, span_low, permits, .. } => {
+                let outline = outline(last, (span_high, span_low), permits);
+                State::Log(Log { outline, older: self.older })
+            }
+            Slot::Bucket { decimals, full_at, ticks, units, .. } => {
                 State::Bucket(level(full_at, ticks, units, decimals).into())
             }
-            Self::Large { bucket, .. } => return (State::Bucket(*bucket), Some(bucket)),
+            Slot::Large { mut state, .. } => return (std::mem::take(&mut *state), Some(state)),
         };
         (state, None)
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        match &self.slot {
+            Slot::Log { .. } => self.older.heap_bytes(),
+            Slot::Large { state, .. } => {
+                let log = if let State::Log(log) = &**state { log.older.heap_bytes() } else { 0 };
+                size_of::<State>() + 16 + log
+            }
+            _ => 0,
+        }
+    }
+}
+
+impl Slot {
     #[inline(always)]
     pub(super) fn key(&self) -> Option<Digest> {
         match *self {
@@ -151,9 +173,8 @@ impl Slot {
             Self::Bucket { key, .. }
             | Self::Window { key, .. }
             | Self::Log { key, .. }
-            | Self::Lone { key, .. }
             | Self::Held { key, .. }
-            | Self::Large { key, .. } => Some(Digest { place: key.place, check: key.check }),
+            | Self::Large { key, .. } => Some(key.digest()),
         }
     }
 
@@ -163,49 +184,7 @@ impl Slot {
             Self::Bucket { full, .. }
             | Self::Window { full, .. }
             | Self::Log { full, .. }
-            | Self::Lone { full, .. }
             | Self::Large { full, .. } => full,
-        }
-    }
-
-    /// Decides without unpacking, if the state is of the usual kind and no memory changes hands.
-    #[inline(always)]
-    pub(super) fn decide_in_place(
-        &mut self,
-        mechanism: &Mechanism,
-        now: Now,
-        ask: Ask,
-    ) -> Option<Decision> {
-        match (mechanism, self) {
-            (
-                Mechanism::Bucket(bucket),
-                Self::Bucket { decimals, full, full_at, ticks, units, .. },
-            ) => {
-                let mut level = level(*full_at, *ticks, *units, *decimals);
-                if !bucket.is_plain(&level, ask) {
-                    return None;
-                }
-                let decision = bucket.pour(&mut level, now.steady, ask, 0);
-                (*full, *full_at, *ticks) =
-                    (Rough::new(bucket.exhausted_past + 1), level.full_at, level.ticks as u32);
-                Some(decision)
-            }
-            (Mechanism::Fixed(fixed), Self::Window { full, window, .. }) => {
-                *full = Rough::new(fixed.count());
-                Some(fixed.decide(window, now.calendar, ask))
-            }
-            (Mechanism::Sliding(sliding), Self::Lone { full, idle_at, permits, .. }) => {
-                *full = Rough::new(sliding.count());
-                sliding.decide_lone((idle_at, permits), now.steady, ask)
-            }
-            (Mechanism::Sliding(sliding), Self::Log { full, idle_at, log, .. })
-                if sliding.fits(log, now.steady) =>
-            {
-                let decision = sliding.decide(log, now.steady, ask);
-                (*full, *idle_at) = (Rough::new(sliding.count()), log.idle_at());
-                Some(decision)
-            }
-            _ => None,
         }
     }
 
@@ -218,44 +197,50 @@ impl Slot {
                 full_at + u64::from(ticks > 0) + grace <= now.steady
             }
             Self::Window { window, .. } => window.ends + grace <= now.calendar,
-            Self::Log { idle_at, .. }
-            | Self::Lone { idle_at, .. }
-            | Self::Large { idle_at, .. } => idle_at + grace <= now.steady,
+            Self::Log { last: idle_at, .. } | Self::Large { idle_at, .. } => {
+                idle_at + grace <= now.steady
+            }
             Self::Held { held, .. } => held == 0,
         }
     }
 
     /// The share of its limit that a busy key has used. `None` if it must not be evicted.
-    pub(super) fn share_used(&self, now: Now) -> Option<f32> {
-        let (used, full) = match self {
+    pub(super) fn share_used(&self, older: &Older, now: Now) -> Option<f32> {
+        let used = match *self {
             Self::Vacant | Self::Held { .. } => return None,
-            Self::Bucket { full, full_at, ticks, .. } => {
-                ((full_at + u64::from(*ticks > 0)).saturating_sub(now.steady), full)
+            Self::Bucket { full_at, ticks, .. } => {
+                (full_at + u64::from(ticks > 0)).saturating_sub(now.steady)
             }
-            Self::Large { full, bucket, .. } => {
-                (bucket.level.idle_at().saturating_sub(now.steady), full)
+            Self::Window { window, .. } => window.used,
+            Self::Log { span_high, last, span_low, permits, .. } => {
+                outline(last, (span_high, span_low), permits).used(older, now.steady)
             }
-            Self::Window { full, window, .. } => (window.used, full),
-            Self::Log { full, log, .. } => (log.used(now.steady), full),
-            Self::Lone { full, idle_at, permits, .. } => {
-                (if *idle_at > now.steady { *permits } else { 0 }, full)
-            }
+            Self::Large { ref state, .. } => match &**state {
+                State::Bucket(bucket) => bucket.level.idle_at().saturating_sub(now.steady),
+                State::Log(log) => log.outline.used(&log.older, now.steady),
+                _ => return None,
+            },
         };
-        Some(used as f32 / full.get()).filter(|&share| share < 1.0)
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Log { log, .. } => log.heap_bytes(),
-            // Set aside, so that a table full of newcomers has room for their second entries.
-            Self::Lone { .. } => Log::LEAST_BYTES,
-            Self::Large { .. } => size_of::<BucketState>() + 16,
-            _ => 0,
-        }
+        Some(used as f32 / self.full().get()).filter(|&share| share < 1.0)
     }
 }
 
 #[inline(always)]
-fn level(full_at: u64, ticks: u32, units: u32, decimals: u8) -> Level {
+pub(super) fn level(full_at: u64, ticks: u32, units: u32, decimals: u8) -> Level {
     Level { full_at, ticks: ticks.into(), count: Count { units: units.into(), decimals } }
+}
+
+#[inline(always)]
+pub(super) fn outline(last: u64, (high, low): (u8, u32), permits: u32) -> Outline {
+    Outline {
+        first: last - (u64::from(high) << 32 | u64::from(low)),
+        last,
+        permits: permits.into(),
+    }
+}
+
+#[inline(always)]
+pub(super) fn span(outline: &Outline) -> (u8, u32) {
+    let span = outline.last - outline.first;
+    ((span >> 32) as u8, span as u32)
 }

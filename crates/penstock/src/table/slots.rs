@@ -1,14 +1,21 @@
 //! A hash table with linear probing, so that a key and its state come in one cache line.
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
 use super::Digest;
-use super::slot::Slot;
+use super::slot::{Record, Slot};
+use crate::algorithm::Older;
+
+/// What a slot counts against the table's memory.
+pub(super) const SLOT_BYTES: usize = size_of::<Slot>() + size_of::<Older>();
 
 /// Always has a vacant slot, unless it has no slots at all.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Slots {
     slots: Box<[Slot]>,
+    /// One for each slot, from the first log on.
+    older: Box<[Older]>,
     len: usize,
 }
 
@@ -50,20 +57,55 @@ impl Slots {
         Some(index)
     }
 
+    /// The slot at `index`, and the older entries if it is a log.
+    #[inline(always)]
+    pub(super) fn parts(&mut self, index: usize) -> Option<(&mut Slot, Option<&mut Older>)> {
+        Some((self.slots.get_mut(index)?, self.older.get_mut(index)))
+    }
+
+    pub(super) fn older(&self, index: usize) -> Option<&Older> {
+        self.older.get(index)
+    }
+
+    pub(super) fn copy(&self, index: usize) -> Record {
+        let slot = self.slots[index].clone();
+        let older = if let Slot::Log { .. } = slot { self.older(index) } else { None };
+        Record { slot, older: older.cloned().unwrap_or_default() }
+    }
+
+    /// Empties a slot, which must be [filled](Self::put) again before the next search.
+    #[inline]
+    pub(super) fn take(&mut self, index: usize) -> Record {
+        let slot = std::mem::take(&mut self.slots[index]);
+        let older = if let Slot::Log { .. } = slot { self.older.get_mut(index) } else { None };
+        Record { slot, older: older.map(std::mem::take).unwrap_or_default() }
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, index: usize, Record { slot, older }: Record) {
+        if let Slot::Log { .. } = slot {
+            if self.older.is_empty() {
+                self.older = filled(self.capacity());
+            }
+            self.older[index] = older;
+        }
+        self.slots[index] = slot;
+    }
+
     /// Adds a key that is not there. The caller has made room.
-    pub(super) fn insert(&mut self, slot: Slot) {
-        let Some(key) = slot.key() else { return };
+    pub(super) fn insert(&mut self, record: Record) {
+        let Some(key) = record.slot.key() else { return };
         let mut index = home(key, self.capacity());
         while self.slots[index].key().is_some() {
             index = self.after(index);
         }
-        self.slots[index] = slot;
+        self.put(index, record);
         self.len += 1;
     }
 
     /// Takes a key out, and closes the hole so that no search stops short at it.
-    pub(super) fn remove(&mut self, mut hole: usize) -> Slot {
-        let removed = std::mem::take(&mut self.slots[hole]);
+    pub(super) fn remove(&mut self, mut hole: usize) -> Record {
+        let removed = self.take(hole);
         self.len -= 1;
         let capacity = self.capacity();
         let distance =
@@ -71,7 +113,8 @@ impl Slots {
         let mut index = self.after(hole);
         while let Some(key) = self.slots[index].key() {
             if distance(home(key, capacity), index) >= distance(hole, index) {
-                self.slots.swap(hole, index);
+                let moved = self.take(index);
+                self.put(hole, moved);
                 hole = index;
             }
             index = self.after(index);
@@ -80,15 +123,19 @@ impl Slots {
     }
 
     /// Moves the keys to `capacity` slots, which must be more than it will `keep`.
-    pub(super) fn rebuild(&mut self, capacity: usize, mut keep: impl FnMut(&Slot) -> bool) {
-        let empty =
-            Self { slots: std::iter::repeat_with(Slot::default).take(capacity).collect(), len: 0 };
-        for slot in std::mem::replace(self, empty).slots {
-            if keep(&slot) {
-                self.insert(slot);
+    pub(super) fn rebuild(&mut self, capacity: usize, mut keep: impl FnMut(&Record) -> bool) {
+        let mut old = std::mem::replace(self, Self { slots: filled(capacity), ..Self::default() });
+        for index in 0..old.capacity() {
+            let record = old.take(index);
+            if keep(&record) {
+                self.insert(record);
             }
         }
     }
+}
+
+fn filled<T: Default>(count: usize) -> Box<[T]> {
+    std::iter::repeat_with(T::default).take(count).collect()
 }
 
 impl Index<usize> for Slots {
@@ -97,12 +144,5 @@ impl Index<usize> for Slots {
     #[inline(always)]
     fn index(&self, index: usize) -> &Slot {
         &self.slots[index]
-    }
-}
-
-impl IndexMut<usize> for Slots {
-    #[inline(always)]
-    fn index_mut(&mut self, index: usize) -> &mut Slot {
-        &mut self.slots[index]
     }
 }

@@ -34,6 +34,32 @@ fn keys_stay_apart_while_the_table_grows_and_is_swept() {
 }
 
 #[test]
+fn a_log_answers_the_same_whether_or_not_its_numbers_fit_a_slot() {
+    let day = 86_400;
+    for (count, period) in [(50, 60), (9_000_000_000, 60), (50, 40 * day), (1 << 32, 12 * day)] {
+        let limit = Limit::of(format!("{count}/{period}s")).slices(penstock::Slices::Count(8));
+        let (limiter, time) = capped(limit.clone(), 1 << 19);
+        let alone = Limiter::with_clock(limit, time.clock()).unwrap();
+        let (mut random, mut open) = (fastrand::Rng::with_seed(5), Vec::new());
+        for _ in 0..5_000 {
+            time.advance(seconds(period) / [1, 7, 30, 30, 500, 500][random.usize(..6)]);
+            let cost = [1, random.u64(..count / 3)][random.usize(..2)];
+            match random.u8(..4) {
+                0 => open.extend(
+                    limiter.reserve("key", cost).now().ok().zip(alone.reserve(cost).now().ok()),
+                ),
+                1 if !open.is_empty() => {
+                    let (keyed, single) = open.swap_remove(random.usize(..open.len()));
+                    keyed.settle(cost);
+                    single.settle(cost);
+                }
+                _ => assert_eq!(limiter.check_n("key", cost), alone.check_n(cost)),
+            }
+        }
+    }
+}
+
+#[test]
 fn keys_that_look_alike_stay_apart() {
     let (limiter, _) = capped("1/min", 1 << 30);
     assert!(
@@ -69,8 +95,8 @@ fn a_known_key_costs_no_allocation() {
 fn idle_keys_go_away_in_small_steps() {
     for limit in every_algorithm(5) {
         let (limiter, time) = capped(limit, 1 << 24);
-        let empty = limiter.stats().bytes;
         assert!((0..50_000).all(|key| limiter.check(&key).is_allowed()));
+        let full = limiter.stats().bytes;
         time.advance(seconds(2 * 86_400));
         _ = limiter.peek("other");
         assert!(limiter.stats().keys > 45_000);
@@ -80,7 +106,7 @@ fn idle_keys_go_away_in_small_steps() {
         }
         let stats = limiter.stats();
         assert_eq!((stats.keys, stats.evictions), (0, 0));
-        assert!(stats.bytes < empty + 100_000, "{stats:?}");
+        assert!(stats.bytes < full / 10, "{stats:?}");
     }
 }
 

@@ -105,10 +105,10 @@ impl Store for MemoryStore {
             requests
                 .iter()
                 .flat_map(|request| &request.claims)
-                .for_each(|claim| self.table.prefetch(claim.key.digest()));
+                .for_each(|claim| _ = self.table.prefetch(claim.key.digest()));
             let now = self.clock.now();
             requests.iter_mut().for_each(|request| self.decide_one(request, now));
-            self.table.tidy(now);
+            self.table.tidy(now.steady, &self.clock);
         }
         true
     }

@@ -66,7 +66,7 @@ impl MemoryStore {
         distinct(&mut keys);
         let mut copies = Vec::new();
         for keys in keys.chunks(BATCH) {
-            keys.iter().for_each(|&key| self.table.prefetch(key));
+            keys.iter().for_each(|&key| _ = self.table.prefetch(key));
             let locked = self.table.lock(self.table.shard_of(keys[0]));
             copies.extend(keys.iter().map(|&key| locked.shard.usage(key)));
             drop(locked);

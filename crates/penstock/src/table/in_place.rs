@@ -1,0 +1,57 @@
+//! The usual decision: on a state that is there and fits its slot, without unpacking it.
+
+use super::slot::{SPANS, Slot, level, outline, span};
+use super::{Digest, Shard};
+use crate::algorithm::{Ask, Mechanism};
+use crate::{Clock, Decision, Limit};
+
+impl Shard {
+    /// `None`, with nothing charged, if there is more to do. Give the `clock` if the shard has not
+    /// been told the calendar.
+    #[inline(always)]
+    pub(crate) fn decide_in_place(
+        &mut self,
+        key: Digest,
+        limit: &Limit,
+        ask: Ask,
+        clock: Option<&Clock>,
+    ) -> Option<Decision> {
+        let (index, now) = (self.slots.find(key.of(limit))?, self.now);
+        match self.slots.parts(index)? {
+            (Slot::Bucket { decimals, full, full_at, ticks, units, .. }, _) => {
+                let Mechanism::Bucket(bucket) = &limit.mechanism else { return None };
+                let mut level = level(*full_at, *ticks, *units, *decimals);
+                if !bucket.is_plain(&level, ask) {
+                    return None;
+                }
+                *full = limit.full;
+                let decision = bucket.pour(&mut level, now.steady, ask, 0);
+                (*full_at, *ticks) = (level.full_at, level.ticks as u32);
+                Some(decision)
+            }
+            (Slot::Window { full, window, .. }, _) => {
+                let Mechanism::Fixed(fixed) = &limit.mechanism else { return None };
+                let now = clock.map_or(now, |clock| self.now.advance_calendar(clock));
+                *full = limit.full;
+                Some(fixed.decide(window, now.calendar, ask))
+            }
+            (Slot::Log { span_high, full, key, last, span_low, permits }, Some(older)) => {
+                let Mechanism::Sliding(sliding) = &limit.mechanism else { return None };
+                if ask.cost > u64::from(u32::MAX - *permits) || sliding.period() >= SPANS {
+                    return None;
+                }
+                *full = limit.full;
+                let mut log = outline(*last, (*span_high, *span_low), *permits);
+                let (decision, grown) = sliding.decide((&mut log, older), now.steady, ask);
+                (*span_high, *span_low) = span(&log);
+                (*last, *permits) = (log.last, log.permits as u32);
+                if grown == 0 {
+                    return Some(decision);
+                }
+                let key = key.digest();
+                Some(if self.absorb(key, grown) { decision } else { decision.degraded() })
+            }
+            _ => None,
+        }
+    }
+}
