@@ -60,15 +60,13 @@ pub(crate) async fn serve<F, B>(
     let streams = Streams::new(watchdog.pulse().clone(), client.timeout);
     let mut builder = auto::Builder::new(streams.clone());
     let service = service_fn(move |request: Request<Incoming>| {
-        let mut our_turn = streams.begin(request.version(), &client.seat);
-        OptionFuture::from(our_turn.is_some().then(|| answer(request))).map(|response| {
-            our_turn.iter_mut().for_each(|turn| turn.set(false));
-            Ok::<_, Infallible>(match (response, our_turn) {
-                (Some(response), Some(our_turn)) => {
-                    response.map(|body| Either::Left(Attended { body, our_turn }))
-                }
-                _ => busy().map(Either::Right),
-            })
+        let turn = streams.begin(&request, &client.seat);
+        OptionFuture::from(turn.is_some().then(|| answer(request))).map(|response| {
+            let (Some(response), Some(turn)) = (response, turn) else {
+                return Ok::<_, Infallible>(busy().map(Either::Right));
+            };
+            let our_turn = turn.end(response.status());
+            Ok(response.map(|body| Either::Left(Attended { body, our_turn })))
         })
     });
 

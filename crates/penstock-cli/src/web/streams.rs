@@ -14,10 +14,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::Version;
+use http::{Request, StatusCode, Version};
+use http_body::Body;
 
 use crate::log::seldom;
 use crate::net::{Excuse, Pulse, Seat, Watchdog};
+
+/// A stream that is answered before its request has ended is reset once it is dropped. Some clients,
+/// curl 7 among them, lose an answer that the reset follows too closely.
+const RESET_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(super) struct Streams(Rc<Shared>);
@@ -33,6 +38,23 @@ struct Shared {
 struct Stream {
     pulse: Arc<Pulse>,
     seat: Option<Seat>,
+    /// Present if the request has a body.
+    is_refused: Option<Rc<Cell<bool>>>,
+}
+
+/// Our turn to speak: the time from a request's head to that of its response.
+pub(super) struct Turn {
+    excuse: Excuse,
+    is_refused: Option<Rc<Cell<bool>>>,
+}
+
+impl Turn {
+    /// Returns the client's excuse, turned off, for the body to use.
+    pub(super) fn end(mut self, status: StatusCode) -> Excuse {
+        self.is_refused.inspect(|is_refused| is_refused.set(status >= StatusCode::BAD_REQUEST));
+        self.excuse.set(false);
+        self.excuse
+    }
 }
 
 impl Streams {
@@ -42,11 +64,12 @@ impl Streams {
 
     /// Excuses the client of a new request: on its stream if it has one, else on the connection.
     /// It fails if the listener has no room for the request.
-    pub(super) fn begin(&self, version: Version, connection: &Seat) -> Option<Excuse> {
-        if version != Version::HTTP_2 {
-            return Some(Excuse::new(&self.0.connection, true));
+    pub(super) fn begin(&self, request: &Request<impl Body>, connection: &Seat) -> Option<Turn> {
+        if request.version() != Version::HTTP_2 {
+            return Some(Turn { excuse: Excuse::new(&self.0.connection, true), is_refused: None });
         }
-        let mut stream = Stream::default();
+        let is_refused = (!request.body().is_end_stream()).then(Rc::default);
+        let mut stream = Stream { is_refused: is_refused.clone(), ..Stream::default() };
         // It is excused just while it has streams.
         if self.0.connection.is_excused() {
             stream.seat = connection.another();
@@ -58,13 +81,13 @@ impl Streams {
         }
         let excuse = Excuse::new(&stream.pulse, true);
         self.0.newest.set(Some(stream));
-        Some(excuse)
+        Some(Turn { excuse, is_refused })
     }
 }
 
 impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        let Stream { pulse, seat } = self.0.newest.take().unwrap_or_default();
+        let Stream { pulse, seat, is_refused } = self.0.newest.take().unwrap_or_default();
         let timeout = self.0.timeout;
         let not_idle = Excuse::new(&self.0.connection, true);
         tokio::task::spawn_local(async move {
@@ -80,6 +103,9 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
             })
             .await;
             drop((not_idle, seat));
+            if is_refused.is_some_and(|is_refused| is_refused.get()) {
+                Box::pin(tokio::time::sleep(RESET_DELAY)).await;
+            }
         });
     }
 }

@@ -1,8 +1,9 @@
 //! HTTP/2 from clients, and gRPC all the way through.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response};
@@ -199,6 +200,22 @@ fn streams_count_as_connections_and_one_too_many_is_refused_for_free() {
             }
         };
         assert_eq!(admitted.headers()["x-ratelimit-remaining"], "6");
+    });
+}
+
+/// curl 7 reports a framing error, and no status, if the reset comes with the refusal.
+#[test]
+fn a_refused_upload_is_not_reset_at_once() {
+    let server = Setup::gateway(&Origin::ok(), "rules: [{ name: none, limit: 0/s }]").start();
+    in_time(async {
+        let (mut client, connection) =
+            h2::client::handshake(stream_to(&server).await).await.unwrap();
+        tokio::spawn(connection);
+        let (head, start) = (Request::post("http://localhost/").body(()).unwrap(), Instant::now());
+        let (response, mut upload) = client.send_request(head, false).unwrap();
+        assert_eq!(response.await.unwrap().status(), 429);
+        assert_eq!(poll_fn(|cx| upload.poll_reset(cx)).await.unwrap(), h2::Reason::NO_ERROR);
+        assert!(start.elapsed() >= Duration::from_millis(50));
     });
 }
 
