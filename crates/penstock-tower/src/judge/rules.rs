@@ -31,7 +31,8 @@ impl RulesJudge {
             return Err(Stop::Refuse(Refusal::no_peer()));
         };
         let attributes = HttpAttributes { head, client: client.ip() };
-        let ask = Ask::via(self.via).max_wait(setup.room.max_wait());
+        let ask = Ask::via(self.via);
+        let ask = setup.room.max_wait().map_or(ask, |most| ask.max_wait(most));
         let pending = match self.via {
             // The response never comes this way, so nothing can be held for it.
             Via::Auth => self.gate.check(&attributes, ask),

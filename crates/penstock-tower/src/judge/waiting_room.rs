@@ -18,12 +18,11 @@ impl WaitingRoom {
         Self { capacity, held: Arc::default() }
     }
 
-    /// The longest wait to ask for. A full room asks for none, so that a request which cannot be
+    /// The longest wait to ask for, if any. A full room asks for none, so that a request which cannot be
     /// held is refused by its limit, free of charge and with a true retry time.
     #[inline]
-    pub(super) fn max_wait(&self) -> Duration {
-        let has_room = self.held.load(Ordering::Relaxed) < self.capacity;
-        if has_room { Duration::MAX } else { Duration::ZERO }
+    pub(super) fn max_wait(&self) -> Option<Duration> {
+        (self.held.load(Ordering::Relaxed) >= self.capacity).then_some(Duration::ZERO)
     }
 
     /// Lets a request pass once `wait` is over.

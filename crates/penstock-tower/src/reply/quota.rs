@@ -1,7 +1,7 @@
 //! The headers that tell a client where it stands.
 
-use http::header::{Entry, HeaderMap, HeaderName, HeaderValue};
-use penstock::Decision;
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+use penstock::{Decision, Outcome};
 
 use super::fields::{Fields, Named};
 use super::number::number;
@@ -66,13 +66,16 @@ impl Quota {
     ) -> Self {
         let (remaining, capacity) = (decision.remaining(), governing.limit.capacity());
         // A held request's response is sent after its wait.
-        let reset = seconds_up(decision.reset().saturating_sub(decision.wait()));
-        let fields =
-            (wanted.has(Header::RateLimit) || wanted.has(Header::RateLimitPolicy)).then(|| {
-                // The window may not outlast `Retry-After`.
-                let window = decision.retry_after().map_or(reset, retry_seconds);
-                Fields::new(governing, applied, remaining, window)
-            });
+        let reset = match decision.outcome() {
+            Outcome::Delayed => seconds_up(decision.reset().saturating_sub(decision.wait())),
+            _ => seconds_up(decision.reset()),
+        };
+        let mut fields = None;
+        if wanted.has(Header::RateLimit) || wanted.has(Header::RateLimitPolicy) {
+            // The window may not outlast `Retry-After`.
+            let window = decision.retry_after().map_or(reset, retry_seconds);
+            fields = Some(Fields::new(governing, applied, remaining, window));
+        }
         Self { wanted, degraded: decision.is_degraded(), capacity, remaining, reset, fields }
     }
 
@@ -89,13 +92,11 @@ impl Quota {
         if self.degraded {
             set(headers, DEGRADED, HeaderValue::from_static("true"));
         }
-        if self.wanted.has(Header::XRemaining) {
-            match headers.try_entry(REMAINING) {
-                Ok(Entry::Vacant(entry)) => drop(entry.try_insert(number(self.remaining))),
-                Ok(Entry::Occupied(theirs)) if is_below(theirs.get(), self.remaining) => return,
-                Ok(Entry::Occupied(mut theirs)) => drop(theirs.insert(number(self.remaining))),
-                Err(_) => return,
-            }
+        if self.wanted.has(Header::XRemaining)
+            && let Ok(Some(theirs)) = headers.try_insert(REMAINING, number(self.remaining))
+            && is_below(&theirs, self.remaining)
+        {
+            return set(headers, REMAINING, theirs);
         }
         if self.wanted.has(Header::XLimit) {
             set(headers, LIMIT, number(self.capacity));

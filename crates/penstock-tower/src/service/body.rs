@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -16,17 +17,24 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         hold: Option<Box<dyn Hold>>,
-        refusal: Bytes,
+        // Boxed, to keep every other response small.
+        refusal: Option<Box<Bytes>>,
     }
 }
 
 impl<B> ResponseBody<B> {
     pub(super) fn passed(inner: B, hold: Option<Box<dyn Hold>>) -> Self {
-        Self { inner: Some(inner), hold, refusal: Bytes::new() }
+        Self { inner: Some(inner), hold, refusal: None }
+    }
+
+    pub(super) fn responded(&mut self, status: StatusCode) {
+        if let Some(hold) = &mut self.hold {
+            hold.responded(status);
+        }
     }
 
     pub(super) fn refused(refusal: Bytes) -> Self {
-        Self { inner: None, hold: None, refusal }
+        Self { inner: None, hold: None, refusal: (!refusal.is_empty()).then(|| Box::new(refusal)) }
     }
 }
 
@@ -53,8 +61,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
         let Some(mut inner) = this.inner.as_pin_mut() else {
-            let text = std::mem::take(this.refusal);
-            return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(text))));
+            return Poll::Ready(this.refusal.take().map(|text| Ok(Frame::data(*text))));
         };
         let frame = ready!(inner.as_mut().poll_frame(cx));
         // Freed before the last bytes are sent, so that the client's next request finds room.
@@ -63,11 +70,12 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+        self.inner.as_ref().map_or(self.refusal.is_none(), B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let refusal = || SizeHint::with_exact(self.refusal.len() as u64);
+        let refusal =
+            || SizeHint::with_exact(self.refusal.as_ref().map_or(0, |text| text.len() as u64));
         self.inner.as_ref().map_or_else(refusal, B::size_hint)
     }
 }

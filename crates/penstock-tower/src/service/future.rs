@@ -112,20 +112,19 @@ where
         }
         match self.project().state.project() {
             Projection::Called { response, pass } => {
-                let mut response = match ready!(response.poll(cx)) {
-                    Ok(response) => response,
-                    Err(error) => {
-                        pass.hold = None;
-                        return Poll::Ready(Err(error));
+                // Finished where it is returned, since moving a response just written to is slow.
+                let mut poll = response.poll(cx).map(|result| {
+                    let hold = pass.hold.take();
+                    result.map(|response| response.map(|body| ResponseBody::passed(body, hold)))
+                });
+                if let Poll::Ready(Ok(response)) = &mut poll {
+                    let status = response.status();
+                    response.body_mut().responded(status);
+                    if let Some(quota) = &mut pass.quota {
+                        quota.write(response.headers_mut());
                     }
-                };
-                if let Some(hold) = &mut pass.hold {
-                    hold.responded(response.status());
                 }
-                if let Some(quota) = &mut pass.quota {
-                    quota.write(response.headers_mut());
-                }
-                Poll::Ready(Ok(response.map(|body| ResponseBody::passed(body, pass.hold.take()))))
+                poll
             }
             Projection::Refused { response } => match response.take() {
                 Some(response) => Poll::Ready(Ok(response.map(ResponseBody::refused))),

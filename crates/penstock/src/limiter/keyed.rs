@@ -193,18 +193,19 @@ impl KeyedLimiter {
     pub fn admit<K: Hash + ?Sized, T>(
         &self,
         key: &K,
-        max_wait: Duration,
+        max_wait: Option<Duration>,
         report: impl FnOnce(&[Limit], usize, Decision) -> T,
     ) -> (T, Option<Permit>) {
         let key = self.0.hasher.digest(key);
-        let ask = Ask { patience: Patience::QueueUpTo(micros(max_wait)), ..Ask::charge(1) };
-        let (mut locked, now) = self.lock(key);
-        let Locked { extra: terms, shard } = &mut *locked;
-        if let Some(limit) = terms.sole() {
-            let decision = shard.decide(account(key, limit), ask);
+        let Locked { extra: terms, shard } = &mut *self.0.lock(key);
+        let clock = &self.0.clock;
+        if let (Some(limit), None) = (terms.sole(), max_wait)
+            && let Some(decision) = shard.decide_in_place(key, limit, Ask::charge(1), Some(clock))
+        {
             return (report(std::slice::from_ref(limit), 0, decision), None);
         }
-        let ask = ask.detached();
+        let patience = max_wait.map_or(Patience::Queue, |most| Patience::QueueUpTo(micros(most)));
+        let (ask, now) = (Ask { patience, ..Ask::charge(1) }, shard.now.advance_calendar(clock));
         terms.serve(key, now, shard, &mut Wakers::default(), |desk| {
             let judged = desk.admit(ask);
             let report = report(desk.limits, judged.governing, judged.decision);

@@ -34,7 +34,7 @@ pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
 pub(crate) struct KeyHasher {
     secret: SecretInput<[u8; 136]>,
     multiplier: u128,
-    end_of_text: u128,
+    ending: u128,
 }
 
 impl KeyHasher {
@@ -43,7 +43,7 @@ impl KeyHasher {
         Self {
             secret: SecretInput::new(random_bytes()),
             multiplier: number() | 1,
-            end_of_text: number(),
+            ending: number(),
         }
     }
 
@@ -53,44 +53,101 @@ impl KeyHasher {
         xxh3_128_with_secret_input(bytes, &self.secret)
     }
 
+    #[inline(never)]
+    fn numbers(&self, packed: u128) -> u128 {
+        xxh3_128_with_secret_input(&packed.to_le_bytes(), &self.secret)
+    }
+
     #[inline(always)]
     pub(crate) fn digest<K: Hash + ?Sized>(&self, key: &K) -> Digest {
-        let mut chain = Chain { hasher: self, state: 0, after_piece: false };
+        let mut chain = Chain { hasher: self, state: 0, after_piece: false, packed: 0, bits: 0 };
         key.hash(&mut chain);
-        Digest { place: chain.finish(), check: (chain.state >> 64) as u32 }
+        let state = chain.flushed();
+        Digest { place: state as u64, check: (state >> 64) as u32 }
     }
 }
 
-/// Hashes each piece of a key by itself and chains the results, which needs no buffer. A key of one
-/// string or number costs one hash and nothing more.
+/// Hashes each piece of a key by itself and chains the results, which needs no buffer. Numbers in a
+/// row make one piece while they fit, so a string, a number or an IPv4 address costs one hash.
 struct Chain<'a> {
     hasher: &'a KeyHasher,
     state: u128,
     after_piece: bool,
+    /// The numbers that are not yet in `state`, and their size.
+    packed: u128,
+    bits: u32,
+}
+
+impl Chain<'_> {
+    /// Each step is one-to-one, so keys that differ in one piece differ in the state.
+    #[inline(always)]
+    fn step(&self, state: u128, piece: u128) -> u128 {
+        state.rotate_left(64).wrapping_mul(self.hasher.multiplier) ^ piece
+    }
+
+    #[inline(always)]
+    fn flushed(&self) -> u128 {
+        if self.bits == 0 {
+            return self.state;
+        }
+        let size = self.hasher.ending.rotate_left(self.bits - 1);
+        self.step(self.state, self.hasher.numbers(self.packed) ^ size)
+    }
+
+    #[inline(always)]
+    fn pack(&mut self, number: u128, bits: u32) {
+        if self.bits + bits > u128::BITS {
+            (self.state, self.packed, self.bits) = (self.flushed(), 0, 0);
+        }
+        self.packed |= number << self.bits;
+        (self.bits, self.after_piece) = (self.bits + bits, false);
+    }
 }
 
 impl Hasher for Chain<'_> {
-    /// Each step is one-to-one, so keys that differ in one piece differ in the state.
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        let earlier = self.state.rotate_left(64).wrapping_mul(self.hasher.multiplier);
-        self.state = earlier ^ self.hasher.piece(bytes);
-        self.after_piece = true;
+        self.state = self.step(self.flushed(), self.hasher.piece(bytes));
+        (self.packed, self.bits, self.after_piece) = (0, 0, true);
     }
 
     #[inline(always)]
     fn write_u8(&mut self, byte: u8) {
         // Every string ends with this byte.
         if byte == 0xff && self.after_piece {
-            self.state ^= self.hasher.end_of_text;
+            (self.state, self.after_piece) = (self.state ^ self.hasher.ending, false);
         } else {
-            self.write(&[byte]);
+            self.pack(byte.into(), u8::BITS);
         }
-        self.after_piece = false;
+    }
+
+    #[inline(always)]
+    fn write_u16(&mut self, number: u16) {
+        self.pack(number.into(), u16::BITS);
+    }
+
+    #[inline(always)]
+    fn write_u32(&mut self, number: u32) {
+        self.pack(number.into(), u32::BITS);
+    }
+
+    #[inline(always)]
+    fn write_u64(&mut self, number: u64) {
+        self.pack(number.into(), u64::BITS);
+    }
+
+    #[inline(always)]
+    fn write_u128(&mut self, number: u128) {
+        self.pack(number, u128::BITS);
+    }
+
+    #[inline(always)]
+    fn write_usize(&mut self, number: usize) {
+        self.pack(number as u128, usize::BITS);
     }
 
     #[inline(always)]
     fn finish(&self) -> u64 {
-        self.state as u64
+        self.flushed() as u64
     }
 }

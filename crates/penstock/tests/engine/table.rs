@@ -70,6 +70,14 @@ fn keys_that_look_alike_stay_apart() {
     assert!((0..=255_u8).all(|a| (0..=255_u8).all(|b| limiter.check(&(a, b)).is_allowed())));
     assert!((0..600).all(|length| limiter.check(&"\0".repeat(length)).is_allowed()));
     assert!(!limiter.check("\0\0").is_allowed());
+
+    let (limiter, _) = capped("1/min", 1 << 30);
+    assert!(limiter.check(&0_u32).is_allowed() && limiter.check(&0_u64).is_allowed());
+    let bits = |key: u32, at: u32| u64::from(key >> at & 3) << 62 | u64::from(key >> at >> 2 & 1);
+    let mixed = |key| (bits(key, 0), bits(key, 3), bits(key, 6), ["", "a"][key as usize >> 9]);
+    assert!((0..1024).all(|key| limiter.check(&mixed(key)).is_allowed()));
+    let options = [None, Some(0_u8), Some(1), Some(0xff)];
+    assert!(options.iter().all(|a| options.iter().all(|b| limiter.check(&(a, b)).is_allowed())));
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn a_refusal_by_the_rate_takes_no_slot_and_one_by_the_slots_no_permit() {
 fn middleware_gets_the_governing_limit_and_a_slot() {
     let limiter = keyed(("5/s", Limit::concurrency(1)), &ManualClock::new());
     let admit = || {
-        limiter.admit("alice", ms(0), |limits, governing, decision| {
+        limiter.admit("alice", Some(ms(0)), |limits, governing, decision| {
             (limits[governing].to_string(), decision.is_allowed())
         })
     };
