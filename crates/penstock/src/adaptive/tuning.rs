@@ -70,7 +70,7 @@ impl Tuning {
     }
 
     /// `stale_after`, or its default.
-    pub fn staleness(&self) -> Duration {
+    pub(super) fn staleness(&self) -> Duration {
         self.stale_after.unwrap_or(self.every.saturating_mul(3))
     }
 

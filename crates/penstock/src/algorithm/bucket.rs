@@ -67,7 +67,7 @@ pub struct BucketState {
 impl Level {
     /// The first whole microsecond at which the bucket is full.
     #[inline(always)]
-    pub fn idle_at(&self) -> u64 {
+    pub(crate) fn idle_at(&self) -> u64 {
         self.full_at + u64::from(self.ticks > 0)
     }
 

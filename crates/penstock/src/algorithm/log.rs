@@ -110,7 +110,7 @@ impl Log {
 
     /// When the last permit leaves.
     #[inline(always)]
-    pub fn idle_at(&self) -> u64 {
+    pub(crate) fn idle_at(&self) -> u64 {
         self.outline.last
     }
 

@@ -172,13 +172,15 @@ impl System {
     #[inline(always)]
     fn calendar_at(&self, steady: u64) -> u64 {
         if steady > self.synced_at.load(Relaxed) + SYNC_EVERY {
-            self.sync(steady);
+            self.sync();
         }
         steady.wrapping_add_signed(self.calendar_lead.load(Relaxed))
     }
 
     #[cold]
-    fn sync(&self, steady: u64) {
+    fn sync(&self) {
+        // Read anew, since the caller may have waited for a lock.
+        let steady = self.steady();
         let elapsed = steady.saturating_sub(self.synced_at.fetch_max(steady, Relaxed));
         if elapsed > SYNC_EVERY {
             let wanted = system_micros() as i64 - steady as i64;

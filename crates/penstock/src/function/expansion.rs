@@ -3,26 +3,34 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 pub use pollster::block_on;
 
-use super::{Admission, Call, installed};
+use super::{Admission, Call, INSTALLED};
+use crate::store::Pending;
 use crate::{IntoLimits, LimitError, Limits, Refused};
 
 /// Asks the installed rules, and waits for the turn that they give. The future borrows nothing.
 #[inline]
-pub fn enter(call: Call<'_>) -> impl Future<Output = Result<Admission, Refused>> + Send + use<> {
-    let asked = installed().map(|installed| (installed.rules.admit(call), installed));
-    let resource = call.resource;
-    async move {
-        let problem = "no rules are installed; call `penstock::function::install` first";
-        let (answer, installed) = asked.ok_or(Refused::Misconfigured { resource, problem })?;
+pub fn enter(call: Call<'_>) -> Pending<'static, Result<Admission, Refused>> {
+    let problem = "no rules are installed; call `penstock::function::install` first";
+    let installed = INSTALLED.load();
+    let Some(installed) = &*installed else {
+        return Pending::ready(Err(Refused::Misconfigured { resource: call.resource, problem }));
+    };
+    let answer = installed.rules.admit(call);
+    if let Some(Err(_) | Ok(Admission { wait: Duration::ZERO, .. })) = answer.as_ready() {
+        return answer;
+    }
+    let clock = installed.clock.clone();
+    Pending::new(async move {
         let admission = answer.await?;
         if !admission.wait.is_zero() {
-            installed.clock.sleep(admission.wait).await;
+            clock.sleep(admission.wait).await;
         }
         Ok(admission)
-    }
+    })
 }
 
 /// The limiter for limits written in an attribute. Functions that give one `name` share it.

@@ -7,8 +7,10 @@
 pub mod expansion;
 
 use std::fmt::{self, Display};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
 
 use crate::store::Pending;
 use crate::{Clock, Refused};
@@ -62,7 +64,7 @@ struct Installed {
     clock: Clock,
 }
 
-static INSTALLED: RwLock<Option<Arc<Installed>>> = RwLock::new(None);
+static INSTALLED: ArcSwapOption<Installed> = ArcSwapOption::const_empty();
 
 /// Makes `rules` decide for every named function of this process, in place of any earlier ones.
 pub fn install(rules: impl Rules) {
@@ -71,12 +73,7 @@ pub fn install(rules: impl Rules) {
 
 /// The same, with the clock on which functions wait for their turn.
 pub fn install_with_clock(rules: impl Rules, clock: Clock) {
-    let installed = Arc::new(Installed { rules: Box::new(rules), clock });
-    let _earlier = INSTALLED.write().unwrap_or_else(PoisonError::into_inner).replace(installed);
-}
-
-fn installed() -> Option<Arc<Installed>> {
-    INSTALLED.read().unwrap_or_else(PoisonError::into_inner).clone()
+    INSTALLED.store(Some(Arc::new(Installed { rules: Box::new(rules), clock })));
 }
 
 impl fmt::Debug for Call<'_> {

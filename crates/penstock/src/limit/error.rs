@@ -1,3 +1,5 @@
+//! What is wrong with a limit.
+
 /// Why a limit cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]

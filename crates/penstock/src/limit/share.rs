@@ -48,7 +48,7 @@ impl Limit {
                 (None, Mechanism::Concurrency(Concurrency { slots: count }))
             }
         };
-        Some(Self { mechanism, rate, ..*self })
+        Some(self.continued(rate, mechanism))
     }
 
     /// This limit's `bucket` with another burst and queue, and with `change` applied to its rate.
@@ -73,7 +73,12 @@ impl Limit {
         let changed =
             Bucket::new(count, period.micros(), burst, queue, warm_up, bucket.debt_as_time());
         let mechanism = Mechanism::Bucket(changed.ok()?);
-        Some(Self { mechanism, rate: Some(Rate::of(count, period)), ..*self })
+        Some(self.continued(Some(Rate::of(count, period)), mechanism))
+    }
+
+    /// Keeps the identity, which is that of the period as it was written.
+    fn continued(&self, rate: Option<Rate>, mechanism: Mechanism) -> Self {
+        Self { identity: self.identity, ..Self::new(self.algorithm, rate, mechanism) }
     }
 }
 

@@ -1,3 +1,5 @@
+//! An answer that may be there already.
+
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -20,6 +22,11 @@ impl<'a, T> Pending<'a, T> {
     /// An answer to wait for.
     pub fn new(answer: impl Future<Output = T> + Send + 'a) -> Self {
         Self(Inner::Waiting(Box::pin(answer)))
+    }
+
+    #[inline]
+    pub(crate) fn as_ready(&self) -> Option<&T> {
+        if let Inner::Ready(answer) = &self.0 { answer.as_ref() } else { None }
     }
 
     /// The answer if it needs no waiting, and otherwise the future back.

@@ -143,6 +143,16 @@ fn a_flood_of_new_keys_forgives_nobody() {
 }
 
 #[test]
+fn a_key_that_exhausts_a_scaled_limit_survives_a_flood() {
+    for limit in every_algorithm(1000).into_iter().take(3) {
+        let (limiter, _) = capped(limit.build().unwrap().scaled(0.005), 1 << 16);
+        assert!((0..5).all(|_| limiter.check("exhausted").is_allowed()));
+        assert!((0..20_000).all(|key| limiter.check(&key).is_allowed()));
+        assert!(!limiter.check("exhausted").is_allowed());
+    }
+}
+
+#[test]
 fn idle_keys_make_way_before_busy_ones() {
     let (limiter, time) = capped(Limit::of("5/s").burst(5), 1 << 16);
     assert!((0..5_000).all(|key| limiter.check(&key).is_allowed()));
