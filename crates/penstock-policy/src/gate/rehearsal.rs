@@ -28,29 +28,35 @@ pub struct Ruling {
 pub struct Rehearsal {
     gate: Gate,
     verdict: Verdict,
-    rulings: Vec<Ruling>,
 }
 
 impl Rehearsal {
     /// Begins a rehearsal.
     pub fn new(gate: Gate) -> Self {
         let verdict = Verdict::new(Guard::from_inner(gate.policy()));
-        Self { gate, verdict, rulings: Vec::new() }
+        Self { gate, verdict }
     }
 
     /// Admits a request and ends it at once, with its `status` if that is known.
     ///
-    /// `None` if the store would have to be waited for.
-    pub fn play(&mut self, request: &dyn Attributes, ask: Ask, status: Option<u16>) -> Option<()> {
-        let Self { gate, verdict, rulings } = self;
+    /// It adds what each rule made of it to `rulings`, those of one rule side by side. `None` if
+    /// the store would have to be waited for.
+    pub fn play(
+        &mut self,
+        request: &dyn Attributes,
+        ask: Ask,
+        status: Option<u16>,
+        rulings: &mut Vec<Ruling>,
+    ) -> Option<&Verdict> {
+        let Self { gate, verdict } = self;
         let mut round = Round::new(ask, Purpose::Admit);
         gate.decide_now(request, &mut round, verdict).then_some(())?;
-        let Verdict { policy, findings } = verdict;
+        let Verdict { policy, findings } = &mut *verdict;
         if let Some((mut hold, status)) = findings.hold.take().zip(status) {
             hold.status(status);
         }
 
-        rulings.clear();
+        let start = rulings.len();
         if let Some(denial) = round.plan.denial {
             let rule = denial.rule as usize;
             rulings.push(Ruling { rule, key: None, cost: 0, decision: Decision::default() });
@@ -60,7 +66,7 @@ impl Rehearsal {
         {
             let (rule, key) = (place.rule as usize, Some(client));
             if let Some(last) =
-                rulings.last_mut().filter(|last| (last.rule, last.key) == (rule, key))
+                rulings[start..].last_mut().filter(|last| (last.rule, last.key) == (rule, key))
             {
                 (_, last.decision) = Decision::governing([last.decision, decision])?;
                 continue;
@@ -69,24 +75,14 @@ impl Rehearsal {
             let stays = counted.is_none_or(|(counted, status)| counted.contains(status));
             rulings.push(Ruling { rule, key, cost: if stays { cost } else { 0 }, decision });
         }
-        Some(())
+        Some(verdict)
     }
+}
 
-    /// The answer to the latest request, once there has been one.
-    #[inline]
-    pub fn verdict(&self) -> &Verdict {
-        &self.verdict
-    }
-
-    /// What each rule made of the latest request. Those of one rule are side by side.
-    #[inline]
-    pub fn rulings(&self) -> &[Ruling] {
-        &self.rulings
-    }
-
+impl Gate {
     /// The `key` that a request has under the rule at place `rule`.
     ///
-    /// It plans the request again, so that [`play`](Self::play) need not keep any key's text.
+    /// It plans the request again, so that a [`Rehearsal`] need not keep any key's text.
     pub fn show_key(
         &self,
         request: &dyn Attributes,
@@ -94,9 +90,9 @@ impl Rehearsal {
         rule: usize,
         key: Client,
     ) -> Option<ShownKey> {
-        let (policy, secret) = (&self.verdict.policy, self.gate.store().secret());
+        let (policy, secret) = (&self.policy(), self.store().secret());
         let scratch = &mut Scratch::default();
-        let facts = Facts::new(request, ask.via, self.gate.tier_finder(policy, secret), scratch);
+        let facts = Facts::new(request, ask.via, self.tier_finder(policy, secret), scratch);
         let mut plan = Plan { is_observed: true, ..Plan::default() };
         policy.plan(&facts, ask.cost, secret, false, &mut plan);
         let charge =

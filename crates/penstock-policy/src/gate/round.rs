@@ -147,13 +147,17 @@ impl Round {
             for (charge, claim) in answers() {
                 findings.limits.push((charge.place, claim.decision));
             }
-            let Some((index, overall)) = governing(&request.claims) else { continue };
-            let rule = &policy.rules[group[0].place.rule as usize];
+            let (rule, mut in_shadow) = (&policy.rules[group[0].place.rule as usize], None);
+            let overall = if rule.shadow { &mut in_shadow } else { &mut findings.governing };
+            match &request.claims[..] {
+                [only] => *overall = Some((0, only.decision)),
+                claims => *overall = governing(claims),
+            }
+            let Some((_, overall)) = overall else { continue };
             if !rule.shadow {
-                findings.governing = Some((index, overall));
                 findings.unavailable = request.unavailable;
             } else if self.purpose != Purpose::Peek && !request.unavailable {
-                rule.tally.in_shadow.record(&overall);
+                rule.tally.in_shadow.record(overall);
             }
             if request.unavailable || !overall.is_allowed() || self.purpose == Purpose::Peek {
                 continue;

@@ -31,7 +31,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) source: &'a dyn Attributes,
     pub(crate) via: Via,
     tiers: TierFinder<'a>,
-    address: OnceCell<Option<(IpAddr, AddressKey)>>,
+    /// In its IPv6 form, which is cheaper to move.
+    address: OnceCell<Option<(u128, AddressKey)>>,
     /// Gone once the path has been asked for.
     scratch: Cell<Option<&'a mut Scratch>>,
     path: OnceCell<Path<'a>>,
@@ -61,15 +62,15 @@ impl<'a> Facts<'a> {
 
     /// The client's whole address.
     pub(crate) fn ip(&self) -> Option<IpAddr> {
-        self.address().map(|(ip, _)| *ip)
+        self.address().map(|&(bits, _)| Ipv6Addr::from_bits(bits).to_canonical())
     }
 
     // These fill their cells by hand, since `get_or_init` takes the first call to be a rare one.
 
     #[inline]
-    fn address(&self) -> Option<&(IpAddr, AddressKey)> {
+    fn address(&self) -> Option<&(u128, AddressKey)> {
         if self.address.get().is_none() {
-            _ = self.address.set(self.source.ip().map(|ip| (ip.to_canonical(), address_key(ip))));
+            _ = self.address.set(self.source.ip().map(bits).map(|bits| (bits, key_of(bits))));
         }
         self.address.get()?.as_ref()
     }
@@ -160,17 +161,33 @@ impl<'a> Facts<'a> {
     }
 }
 
+/// What comes before an IPv4 address in its IPv6 form.
+const MAPPED: u128 = 0xFFFF;
+
 /// An address as a key: a tag that no text begins with, then an IPv4 address or an IPv6 /64.
 pub(crate) type AddressKey = [u8; 9];
 
-#[inline]
 pub(crate) fn address_key(ip: IpAddr) -> AddressKey {
-    let (tag, bits) = match ip.to_canonical() {
-        IpAddr::V4(ip) => (0xFE, u64::from(ip.to_bits())),
-        IpAddr::V6(ip) => (0xFF, (ip.to_bits() >> 64) as u64),
+    key_of(bits(ip))
+}
+
+#[inline]
+fn bits(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(ip) => MAPPED << 32 | u128::from(ip.to_bits()),
+        IpAddr::V6(ip) => ip.to_bits(),
+    }
+}
+
+#[inline]
+fn key_of(bits: u128) -> AddressKey {
+    let (tag, bits) = match bits >> 32 {
+        MAPPED => (0xFE, u64::from(bits as u32)),
+        _ => (0xFF, (bits >> 64) as u64),
     };
-    let mut key = [tag; 9];
-    key[1..].copy_from_slice(&bits.to_be_bytes());
+    // In the two pieces in which the digest reads it.
+    let mut key = [bits as u8; 9];
+    key[..8].copy_from_slice(&(tag << 56 | bits >> 8).to_be_bytes());
     key
 }
 

@@ -245,3 +245,25 @@ fn fold_plain(path: &[u8], room: &mut [u8]) -> Option<usize> {
     room[path.len()] = b'/';
     Some(path.len() + usize::from(last != b'/'))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_reading_agrees_wherever_a_block_ends() {
+        let folded =
+            |path: Path<'_>| -> Vec<_> { path.readings().map(|it| it.folded.to_vec()).collect() };
+        for length in 0..140 {
+            for end in ["", "/", "Z", ".", "//b", "/./b", "/..", "%41", ";x", "\\b", "?q", "#f"] {
+                let text = format!("/{}{end}", "A".repeat(length));
+                let (sent, scratch) = (Cow::from(text.as_bytes()), &mut Scratch::default());
+                assert_eq!(
+                    folded(Path::within(sent.clone(), scratch)),
+                    folded(Path::odd(sent)),
+                    "{text}"
+                );
+            }
+        }
+    }
+}

@@ -1,7 +1,8 @@
 //! `penstock replay`: runs recorded traffic through the rules on a virtual clock.
 //!
 //! One thread reads the logs ([`input`]) in their [`formats`] and puts the requests in order of
-//! time. Another puts them to the rules ([`trial`]), and the [`report`] says what came of it.
+//! time. Another puts them to the rules ([`trial`]), a third keeps the score, and the [`report`]
+//! says what came of it.
 
 mod decisions;
 mod excerpt;
@@ -14,10 +15,11 @@ mod trial;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use decisions::Decisions;
 use formats::DurationUnit;
-use input::{Reading, Traffic, Wanted};
+use input::{Reading, Traffic};
 use penstock::Algorithm;
 use penstock_policy::{Config, read_text};
 use report::{HtmlFile, Report};
@@ -75,19 +77,19 @@ fn replay(args: &Args) -> anyhow::Result<()> {
     let config = Config::parse(&rules, &name)?;
     let mut rivals = Vec::new();
     for algorithm in COMPARED.into_iter().filter(|_| args.compare) {
-        rivals.push(Trial::under(algorithm, Config::parse(&rules, &name)?));
+        rivals.push(Trial::under(algorithm, Config::parse(&rules, &name)?)?);
     }
     let shows_progress = !(args.decisions && io::stdout().is_terminal());
     let traffic = Traffic::open(args, &config, shows_progress)?;
-    let wanted = Wanted::by(&config.policy);
-    let mut trial = Trial::as_written(config);
+    let mut trial = Trial::as_written(config)?;
 
     let mut decisions = args.decisions.then(|| Decisions::new(args.logs.len()));
-    let reading = play(traffic, &wanted, &mut trial, &mut rivals, decisions.as_mut())?;
+    let reading = play(traffic, &mut trial, &mut rivals, decisions.as_mut())?;
     decisions.map(Decisions::finish).transpose()?;
     reading.check()?;
 
-    let report = Report::new(reading, trial, rivals);
+    let rivals = rivals.into_iter().map(Trial::finish).collect::<Result<_, _>>()?;
+    let report = Report::new(reading, trial.finish()?, rivals);
     // Neither output is lost to a failure of the other.
     let written = html.map(|html| html.write(&report)).transpose();
     let printed = print(args, &report);
@@ -96,21 +98,15 @@ fn replay(args: &Args) -> anyhow::Result<()> {
 
 fn play(
     mut traffic: Traffic,
-    wanted: &Wanted,
     trial: &mut Trial,
     rivals: &mut [Trial],
     mut decisions: Option<&mut Decisions>,
 ) -> anyhow::Result<Reading> {
-    for batch in &mut traffic {
-        for record in &batch.records {
-            let verdict = trial.play(record, wanted)?;
-            if let Some(decisions) = &mut decisions {
-                decisions.decided(record.origin, verdict)?;
-            }
-        }
-        for rival in &mut *rivals {
-            batch.records.iter().try_for_each(|record| rival.play(record, wanted).map(drop))?;
-        }
+    for batch in traffic.by_ref().map(Arc::new) {
+        trial.play(&batch, |origin, verdict| {
+            decisions.as_mut().map_or(Ok(()), |decisions| decisions.decided(origin, verdict))
+        })?;
+        rivals.iter_mut().try_for_each(|rival| rival.play(&batch, |_, _| Ok(())))?;
         if let Some(decisions) = &mut decisions {
             batch.skipped.iter().try_for_each(|(origin, why)| decisions.skipped(*origin, why))?;
         }

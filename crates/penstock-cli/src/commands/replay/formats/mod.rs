@@ -13,6 +13,7 @@ pub(super) use json_logs::{DurationUnit, UnknownUnit};
 use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 
+#[expect(clippy::large_enum_variant, reason = "it is matched where it lies, and never moved")]
 pub(super) enum Line<'a> {
     /// It has been read into the caller's [`Access`], which is too large to move for each line.
     Access,

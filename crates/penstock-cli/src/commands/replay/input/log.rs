@@ -18,7 +18,7 @@ use crate::commands::replay::formats::{Access, Joined, Line, Options, Parser, Un
 
 /// A file with no readable line among this many is taken for something other than a log.
 const PATIENCE: u64 = 1000;
-pub(super) const LINES_AT_A_TIME: usize = 16;
+const LINES_AT_A_TIME: usize = 16;
 
 /// What all the logs of a replay share.
 pub(super) struct Intake {
@@ -32,6 +32,8 @@ pub(super) struct Intake {
     pub(super) skipped: Vec<(Origin, String)>,
 }
 
+/// It changes with every line, so it shares no cache line with what the other threads read.
+#[repr(align(128))]
 pub(super) struct Log {
     /// Those that have been read and not yet taken.
     pub(super) requests: VecDeque<Record>,

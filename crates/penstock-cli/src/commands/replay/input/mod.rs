@@ -15,7 +15,7 @@ use std::{fs, mem};
 
 use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use log::{Intake, LINES_AT_A_TIME, Log};
+use log::{Intake, Log};
 use order::Window;
 use penstock_policy::{Config, Kind, Name};
 use penstock_tower::wire::Proxies;
@@ -25,8 +25,8 @@ pub(super) use record::{Origin, Record, Wanted};
 use super::Args;
 use super::formats::Options;
 
-const BATCH_LINES: usize = 4096;
-const BATCHES_AHEAD: usize = 4;
+const BATCH_LINES: usize = 1024;
+const BATCHES_AHEAD: usize = 32;
 
 pub(super) struct Batch {
     pub(super) records: Vec<Record>,
@@ -151,8 +151,9 @@ impl Reader {
     }
 
     fn send(&mut self) -> anyhow::Result<()> {
-        let records =
-            mem::replace(&mut self.records, Vec::with_capacity(BATCH_LINES + LINES_AT_A_TIME));
+        // Moved all at once, since writing to memory that another thread has read is slow bit by bit.
+        let mut records = Vec::new();
+        records.append(&mut self.records);
         let batch = Batch { records, skipped: mem::take(&mut self.intake.skipped) };
         self.sender.send(batch).map_err(|_| anyhow!("the replay has ended"))
     }

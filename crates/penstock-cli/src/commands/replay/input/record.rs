@@ -109,14 +109,14 @@ impl Wanted {
     pub(super) fn copy(&self, request: &impl Attributes, record: &mut Record, seen: &mut [bool]) {
         record.ip = request.ip();
         for (index, (name, seen)) in self.0.iter().zip(seen).enumerate() {
-            if name.kind() == Kind::Ip && record.ip.is_some() {
-                *seen = true;
-                continue;
+            let (is_address, values) =
+                (name.kind() == Kind::Ip && record.ip.is_some(), &mut Values::default());
+            if !is_address {
+                request.values(name, values);
+                values.iter().for_each(|value| record.details().values.push(index, value));
             }
-            let values = &mut Values::default();
-            request.values(name, values);
-            for value in values.iter() {
-                record.details().values.push(index, value);
+            // Only once: a write would take the cache line from the thread that decides.
+            if !*seen && (is_address || values.first().is_some()) {
                 *seen = true;
             }
         }

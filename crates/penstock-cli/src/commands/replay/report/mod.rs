@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::input::Reading;
 use super::moment::Moment;
-use super::trial::{Outcomes, Results, RuleResult, Timeline, Trial};
+use super::trial::{Outcomes, Results, RuleResult, Timeline};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -38,9 +38,7 @@ struct Rival {
 }
 
 impl Report {
-    pub(super) fn new(reading: Reading, trial: Trial, rivals: Vec<Trial>) -> Self {
-        let results = trial.finish();
-        let rivals: Vec<_> = rivals.into_iter().map(Trial::finish).collect();
+    pub(super) fn new(reading: Reading, results: Results, rivals: Vec<Results>) -> Self {
         let (from, to) = results.times.unzip();
         Self {
             notes: notes::about(&reading, &results, &rivals),

@@ -1,26 +1,27 @@
-//! Puts recorded requests to one set of rules, and keeps the score in bounded memory.
+//! Puts recorded requests to one set of rules.
 
 mod peaks;
 mod refusals;
 mod rule;
+mod score;
 mod timeline;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::Context;
 use hashbrown::HashMap;
 pub(super) use peaks::Peaks;
 use penstock::store::{Client, MemoryStore};
 use penstock::{Algorithm, ManualClock};
 use penstock_policy::{Config, Gate, Policy, Rehearsal, Verdict};
+use rule::Measure;
 pub(super) use rule::RuleResult;
-use rule::{Measure, RuleScore, Sighting};
+use score::{Score, Scorer, Sheet};
 pub(super) use timeline::{Outcomes, Timeline};
 
-use super::excerpt;
-use super::input::{Record, Wanted};
+use super::input::{Batch, Origin, Wanted};
 use super::moment::Moment;
 
 /// How many keys a rule's lists name.
@@ -34,8 +35,11 @@ pub(super) struct Trial {
     store: Arc<MemoryStore>,
     clock: ManualClock,
     times: Option<(Moment, Moment)>,
-    timeline: Timeline,
-    rules: Vec<RuleScore>,
+    wanted: Wanted,
+    /// It is filled here and copied whole, which is far cheaper than to write bit by bit to memory
+    /// that another thread has just read.
+    sheet: Sheet,
+    scorer: Scorer,
     degraded: u64,
 }
 
@@ -54,72 +58,73 @@ pub(super) struct Results {
 
 impl Trial {
     /// The rules as they are. Peaks are of what keys ask for.
-    pub(super) fn as_written(config: Config) -> Self {
+    pub(super) fn as_written(config: Config) -> anyhow::Result<Self> {
         Self::new(None, config, Measure::Asked)
     }
 
     /// The rules under another algorithm. Peaks are of what gets through.
-    pub(super) fn under(algorithm: Algorithm, config: Config) -> Self {
+    pub(super) fn under(algorithm: Algorithm, config: Config) -> anyhow::Result<Self> {
         let policy = config.policy.with_algorithm(algorithm);
         Self::new(Some(algorithm), Config { policy, ..config }, Measure::Passed)
     }
 
-    fn new(algorithm: Option<Algorithm>, config: Config, measure: Measure) -> Self {
+    fn new(algorithm: Option<Algorithm>, config: Config, measure: Measure) -> anyhow::Result<Self> {
         let clock = ManualClock::new();
         let store = Arc::new(MemoryStore::new(clock.clock(), config.settings.store.max_memory));
         let gate = Gate::new(config.policy, store.clone());
-        Self {
+        Ok(Self {
             algorithm,
-            rules: gate.policy().rules().iter().map(|rule| RuleScore::new(rule, measure)).collect(),
             policy: gate.policy(),
+            wanted: Wanted::by(&gate.policy()),
+            sheet: Sheet::default(),
+            scorer: Scorer::start(gate.clone(), measure)?,
             rehearsal: Rehearsal::new(gate),
             store,
             clock,
             times: None,
-            timeline: Timeline::default(),
             degraded: 0,
-        }
+        })
     }
 
-    /// Records must come in order of time.
-    pub(super) fn play(&mut self, record: &Record, wanted: &Wanted) -> anyhow::Result<&Verdict> {
-        let (time, ask, status) = (record.time, record.ask(), record.status);
-        let (_, now) = self.times.get_or_insert((time, Moment::default()));
-        if *now != time {
-            *now = time;
-            self.clock.set(Duration::from_micros(time.0));
+    /// Batches must come in order of time. `each` is given each verdict.
+    pub(super) fn play(
+        &mut self,
+        batch: &Arc<Batch>,
+        mut each: impl FnMut(Origin, &Verdict) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let sheet = &mut self.sheet;
+        sheet.requests.clear();
+        sheet.rulings.clear();
+        for record in &batch.records {
+            let time = record.time;
+            let (_, now) = self.times.get_or_insert((time, Moment::default()));
+            if *now != time {
+                *now = time;
+                self.clock.set(Duration::from_micros(time.0));
+            }
+            let request = self.wanted.of(record);
+            let verdict =
+                self.rehearsal.play(&request, record.ask(), record.status, &mut sheet.rulings);
+            let verdict = verdict.context("the store in memory did not answer")?;
+            sheet.requests.push((time, verdict.outcome(), sheet.rulings.len()));
+            self.degraded += u64::from(verdict.is_degraded());
+            each(record.origin, verdict)?;
         }
-        let request = wanted.of(record);
-        let is_decided = self.rehearsal.play(&request, ask, status).is_some();
-        ensure!(is_decided, "the store in memory did not answer");
-        let verdict = self.rehearsal.verdict();
-
-        self.timeline.add(time, verdict.outcome());
-        self.degraded += u64::from(verdict.is_degraded());
-        let is_granted = verdict.is_allowed();
-        for rulings in self.rehearsal.rulings().chunk_by(|a, b| a.rule == b.rule) {
-            let rule = rulings[0].rule;
-            let name = |key| {
-                let shown = self.rehearsal.show_key(&request, ask, rule, key);
-                let parts = shown.iter().flat_map(|key| &key.parts);
-                let parts: Vec<_> = parts.map(|(_, value)| excerpt::printable(value)).collect();
-                if parts.is_empty() { "(all requests)".to_owned() } else { parts.join(" ") }
-            };
-            self.rules[rule].add(&Sighting { time, is_granted, name: &name }, rulings);
-        }
-        Ok(verdict)
+        self.scorer.add(batch.clone(), sheet.clone());
+        Ok(())
     }
 
-    pub(super) fn finish(self) -> Results {
-        let rules = self.rules.into_iter().zip(self.policy.rules());
-        Results {
+    pub(super) fn finish(self) -> anyhow::Result<Results> {
+        let Score { timeline, rules } = self.scorer.finish()?;
+        let rules = rules.into_iter().zip(self.policy.rules());
+        Ok(Results {
             algorithm: self.algorithm,
             times: self.times,
             rules: rules.map(|(score, rule)| score.finish(rule, self.times)).collect(),
-            timeline: self.timeline.over(self.times),
+            timeline: timeline.over(self.times),
             was_full: self.degraded > 0 || self.store.stats().evictions > 0,
             policy: self.policy,
-        }
+        })
     }
 }
 
