@@ -32,7 +32,8 @@ impl RulesJudge {
         };
         let attributes = HttpAttributes { head, client: client.ip() };
         let ask = Ask::via(self.via);
-        let ask = setup.room.max_wait().map_or(ask, |most| ask.max_wait(most));
+        let max_wait = setup.room.max_wait();
+        let ask = max_wait.map_or(ask, |most| ask.max_wait(most));
         let pending = match self.via {
             // The response never comes this way, so nothing can be held for it.
             Via::Auth => self.gate.check(&attributes, ask),
@@ -43,7 +44,10 @@ impl RulesJudge {
             Ok(verdict) => ruling(verdict, language, setup.headers, &setup.room, pass),
             Err(pending) => {
                 let (language, headers, room) = (language(), setup.headers, setup.room.clone());
+                // The store may delay it, and by then others would have been promised its place.
+                let seat = max_wait.is_none().then(|| room.seat());
                 Err(Stop::Later(Box::pin(async move {
+                    let _seat = seat;
                     let (verdict, mut pass) = (pending.await, Pass::default());
                     ruling(verdict, || language, headers, &room, &mut pass).map(|()| pass)
                 })))

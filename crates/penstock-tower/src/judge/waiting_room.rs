@@ -31,9 +31,14 @@ impl WaitingRoom {
         if wait.is_zero() { Ok(()) } else { Err(self.hold(wait, std::mem::take(pass))) }
     }
 
-    fn hold(&self, wait: Duration, pass: Pass) -> Stop {
+    /// Counts one more request as held, for as long as the seat is kept.
+    pub(super) fn seat(&self) -> Seat {
         self.held.fetch_add(1, Ordering::Relaxed);
-        let seat = Seat(Arc::clone(&self.held));
+        Seat(Arc::clone(&self.held))
+    }
+
+    fn hold(&self, wait: Duration, pass: Pass) -> Stop {
+        let seat = self.seat();
         // The wait runs from the decision, however late the future is first polled.
         let turn = tokio::time::sleep(wait);
         Stop::Later(Box::pin(async move {
@@ -44,7 +49,7 @@ impl WaitingRoom {
     }
 }
 
-struct Seat(Arc<AtomicUsize>);
+pub(super) struct Seat(Arc<AtomicUsize>);
 
 impl Drop for Seat {
     fn drop(&mut self) {

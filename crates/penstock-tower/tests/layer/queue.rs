@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use penstock::ManualClock;
 use penstock_tower::RateLimitLayer;
 use tokio::time::Instant;
 use tower::{Layer, Service, service_fn};
 
-use crate::support::{app, get, rules, send};
+use crate::refusal::Away;
+use crate::support::{app, get, memory, rules, rules_on, send};
 
 /// Sends requests all at once, and notes each one's status and how many milliseconds it took.
 pub(crate) async fn rush(layer: &RateLimitLayer, requests: usize) -> Vec<(u16, u128)> {
@@ -27,6 +29,15 @@ async fn queued_requests_are_released_on_time() {
 async fn past_the_cap_a_request_is_refused_and_not_charged() {
     let layer = rules("{ name: smooth, limit: 5/s, queue: 9 }").max_held(2);
     assert_eq!(rush(&layer, 5).await, [(200, 0), (200, 200), (200, 400), (429, 0), (429, 0)]);
+    assert_eq!(rush(&layer, 1).await, [(200, 600)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cap_holds_when_the_store_answers_late() {
+    let store = Away { fallback: memory(&ManualClock::new()), refuses: false };
+    let layer = rules_on("{ name: smooth, limit: 5/s, queue: 9 }", store).max_held(2);
+    assert_eq!(rush(&layer, 1).await, [(200, 0)]);
+    assert_eq!(rush(&layer, 4).await, [(200, 200), (200, 400), (429, 0), (429, 0)]);
     assert_eq!(rush(&layer, 1).await, [(200, 600)]);
 }
 

@@ -84,9 +84,9 @@ async fn a_grpc_call_gets_resource_exhausted() {
 }
 
 /// A store that answers late, as one across a network does, and whose server is away.
-struct Away {
-    fallback: MemoryStore,
-    refuses: bool,
+pub(crate) struct Away {
+    pub(crate) fallback: MemoryStore,
+    pub(crate) refuses: bool,
 }
 
 impl Store for Away {
