@@ -161,7 +161,9 @@ impl Adaptive {
     /// use penstock::adaptive::{Adaptive, Load, Tuning};
     ///
     /// # fn read_load() -> Option<Load> { None }
-    /// # async fn example(limiter: penstock::KeyedLimiter) -> Result<(), penstock::LimitError> {
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), penstock::LimitError> {
+    /// # let limiter = penstock::KeyedLimiter::new("5/s")?;
     /// let adaptive = Adaptive::new(Tuning::default(), limiter.clock().clone())?;
     /// tokio::spawn(adaptive.steer(limiter.limits(), read_load, move |now| limiter.set_limits(now)));
     /// # Ok(()) }

@@ -13,7 +13,9 @@ impl Clock {
     /// Waits until this clock has moved on by `duration`.
     ///
     /// ```
-    /// # async fn send(limiter: penstock::Limiter) {
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// # let limiter = penstock::Limiter::new("5/s").unwrap();
     /// let decision = limiter.check();
     /// limiter.clock().sleep(decision.wait()).await;
     /// # }

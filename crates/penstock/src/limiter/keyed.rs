@@ -164,7 +164,8 @@ impl KeyedLimiter {
     /// Waits for one of `key`'s permits. Each key has a line of its own.
     ///
     /// ```
-    /// # async fn crawl() -> Result<(), Box<dyn std::error::Error>> {
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let hosts = penstock::KeyedLimiter::new("2/s")?;
     /// hosts.acquire("example.com").await?;
     /// # Ok(()) }

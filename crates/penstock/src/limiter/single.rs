@@ -88,7 +88,8 @@ impl Limiter {
     /// Waits for one permit. See [`Acquire`] for blocking and for a deadline.
     ///
     /// ```
-    /// # async fn send() -> Result<(), Box<dyn std::error::Error>> {
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let limiter = penstock::Limiter::new("5/s")?;
     /// limiter.acquire().await?;
     /// # Ok(()) }

@@ -25,7 +25,8 @@ type Done = Pending<'static, Result<(), StoreError>>;
 /// use penstock::store::{MemoryStore, StoreLimiter};
 /// use std::sync::Arc;
 ///
-/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let store = Arc::new(MemoryStore::new(Clock::system(), 64 << 20));
 /// let tokens = StoreLimiter::new(store, "tokens", "100/min")?;
 /// assert!(tokens.check("alice").await.is_allowed());
