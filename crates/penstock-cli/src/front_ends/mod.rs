@@ -9,8 +9,8 @@ mod resp;
 mod sales;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-pub(crate) use gateway::tls::client_config as client_tls;
 use tokio::task::JoinSet;
 
 use crate::server::{App, Listener};
@@ -30,4 +30,10 @@ pub(crate) fn listeners(
         listen.resp.map(|address| resp::listener(address, app)),
     ];
     listeners.into_iter().flatten().collect()
+}
+
+/// For a protocol that has no fractions. It rounds up, so that a retry is never too early.
+#[inline]
+fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs() + u64::from(time.subsec_nanos() > 0)
 }

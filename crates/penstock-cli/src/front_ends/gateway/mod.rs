@@ -4,7 +4,6 @@ mod ambiguity;
 mod forwarding;
 mod hop;
 mod proxy;
-pub(super) mod tls;
 mod upstream;
 mod websocket;
 
@@ -25,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::net::Socket;
+use crate::net::{Socket, tls};
 use crate::server::{App, Client, FrontEnd, Listener};
 use crate::web;
 use forwarding::Forwarding;

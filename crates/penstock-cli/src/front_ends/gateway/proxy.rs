@@ -75,6 +75,7 @@ impl Inner {
         let from_http2 = request.version() == Version::HTTP_2;
         let body = request.body();
         let has_unknown_length = !body.is_end_stream() && body.size_hint().exact().is_none();
+        // Most requests have none, which one look finds more quickly than several lookups.
         let has_hop_headers = request.headers().keys().any(hop::is_hop_by_hop);
         let wants_websocket = has_hop_headers && websocket::is_asked_for(request);
 

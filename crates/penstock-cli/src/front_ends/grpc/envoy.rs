@@ -16,6 +16,7 @@ use super::messages::{
     DescriptorCount, Entry, Outline, RateLimit, RateLimitDescriptor, RateLimitRequest,
     RateLimitResponse, Seconds, Standing, Unit, Verdict,
 };
+use crate::front_ends::whole_seconds;
 
 pub(super) const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
 
@@ -151,7 +152,7 @@ impl Answer {
         self.refusals.extend((!allowed).then_some(retry_after));
         // Envoy drops fractions, and takes the reset of a refusal for the time to retry.
         let reset = retry_after.or(decision.map(|decision| decision.reset()));
-        let seconds = reset.map(|time| time.as_secs() + u64::from(time.subsec_nanos() > 0));
+        let seconds = reset.map(whole_seconds);
         self.statuses.push(Standing {
             code: verdict(allowed),
             current_limit: governing.map(current_limit),

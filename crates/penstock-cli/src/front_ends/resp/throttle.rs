@@ -14,6 +14,7 @@ use penstock_policy::Gate;
 
 use super::command::{integer, quoted};
 use super::reply::Replies;
+use crate::front_ends::whole_seconds;
 
 const MOST_BUCKETS_KEPT: usize = 4096;
 const STORE_AWAY: &str = "ERR the store is unavailable";
@@ -151,7 +152,7 @@ impl Throttle {
                 }
             }
         };
-        let seconds = |time: Duration| time.as_secs() as i64 + i64::from(time.subsec_nanos() > 0);
+        let seconds = |time| whole_seconds(time) as i64;
         replies.array(5);
         replies.integer(limited.into());
         replies.integer(terms.capacity as i64);

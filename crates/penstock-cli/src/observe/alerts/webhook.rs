@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_rustls::TlsConnector;
 
-use crate::front_ends::client_tls;
+use crate::net::tls::client_config;
 use crate::web::send;
 
 const MOST_WAITING: usize = 8;
@@ -99,7 +99,7 @@ async fn attempt(webhook: &Webhook, notice: &Notice) -> anyhow::Result<StatusCod
     if !is_secure {
         return Ok(send(stream, request).await?.status());
     }
-    let tls = TlsConnector::from(Arc::new(client_tls(None)?));
+    let tls = TlsConnector::from(Arc::new(client_config(None)?));
     let stream = tls.connect(ServerName::try_from(host.to_owned())?, stream).await?;
     Ok(send(stream, request).await?.status())
 }

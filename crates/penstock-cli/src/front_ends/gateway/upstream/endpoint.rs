@@ -18,9 +18,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::super::tls;
 use super::{Fault, Protocol};
-use crate::net::{self, Socket};
+use crate::net::{self, Socket, tls};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 

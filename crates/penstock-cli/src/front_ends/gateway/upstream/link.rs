@@ -13,6 +13,7 @@ use futures_util::future::BoxFuture;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
+use tokio::task::coop::unconstrained;
 
 use super::endpoint::Stream;
 use super::{Endpoint, Fault, Outbound, Protocol, Upload};
@@ -65,7 +66,8 @@ impl Link {
         let mut response = std::pin::pin!({
             let mut request = request.take_for(endpoint, Protocol::Http1)?;
             request.body_mut().report_to(self.pulse());
-            self.sender.try_send_request(request)
+            // Held back by the task's budget, it would have nobody to wake.
+            unconstrained(self.sender.try_send_request(request))
         });
         let response = poll_fn(|cx| self.drive(cx, |cx| response.as_mut().poll(cx))).await?;
         let response = response.map_err(|error| request.recover(error))?;
@@ -76,7 +78,8 @@ impl Link {
         Ok(response)
     }
 
-    /// Runs the connection until `wanted`, which depends on it, is ready.
+    /// Runs the connection until `wanted` is ready. That must depend on the connection alone, since
+    /// it is given no waker.
     pub(super) fn drive<T>(
         &mut self,
         task: &mut Context<'_>,
@@ -84,7 +87,7 @@ impl Link {
     ) -> Poll<Result<T, Fault>> {
         let cx = &mut self.bell.context();
         loop {
-            if let Poll::Ready(value) = wanted(cx) {
+            if let Poll::Ready(value) = wanted(&mut Context::from_waker(Waker::noop())) {
                 self.watchdog.pulse().beat();
                 return Poll::Ready(Ok(value));
             }

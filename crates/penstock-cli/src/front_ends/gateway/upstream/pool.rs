@@ -24,7 +24,7 @@ const SURELY_OPEN: Duration = Duration::from_millis(900);
 pub(super) struct Pool {
     endpoint: Arc<Endpoint>,
     timeouts: Timeouts,
-    /// The most recently used is last. The lock is never contended; the layer asks for `Send`.
+    /// The most recently used is last. The lock is never contended.
     idle: Mutex<Vec<(Instant, Box<Link>)>>,
     channels: Channels,
 }

@@ -1,4 +1,4 @@
-//! TLS: the gateway's own certificate, and whom it trusts upstream.
+//! TLS: the gateway's own certificate, and whom to trust among the servers that we call.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 const RENEWAL_CHECK: Duration = Duration::from_secs(2);
 
 /// Accepts clients with the certificate in `files`, following its renewals.
-pub(super) fn acceptor(
+pub(crate) fn acceptor(
     files: &TlsFiles,
     housekeeping: &mut JoinSet<()>,
 ) -> anyhow::Result<TlsAcceptor> {
@@ -33,7 +33,7 @@ pub(super) fn acceptor(
     Ok(Arc::new(config).into())
 }
 
-/// Verifies upstreams against the authorities in the file, or else the system's.
+/// Verifies servers against the authorities in the file, or else the system's.
 pub(crate) fn client_config(authorities: Option<&Path>) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match authorities {
