@@ -165,8 +165,7 @@ impl Options {
         };
         if wanted {
             // This fails if the program has chosen its own cryptography, which then serves.
-            #[allow(deprecated, reason = "ring builds with no tool but a C compiler")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         } else if client_tls.is_some() || self.ca.is_some() {
             return Err("names certificates, so it must begin with `rediss`".into());
         }

@@ -1,5 +1,4 @@
 //! A certificate authority made for one test.
-#![allow(deprecated, reason = "these builders choose ring, as the gateway does")]
 
 use std::net::TcpStream;
 use std::path::PathBuf;
