@@ -37,6 +37,11 @@ fn clients_are_served_over_tls_and_a_renewal_needs_no_restart() {
     assert_eq!(Wire::over(connect()).get("/").text(), "ok");
     assert_eq!(origin.requests()[0].header("x-forwarded-proto"), Some("https"));
 
+    let mut stream = connect();
+    stream.conn.complete_io(&mut stream.sock).unwrap();
+    let key_exchange = stream.conn.negotiated_key_exchange_group().unwrap();
+    assert_eq!(key_exchange.name(), rustls::NamedGroup::X25519MLKEM768);
+
     let renewed = authority.issue();
     wait::until("it is served", || connect().conn.peer_certificates().unwrap()[0] == renewed);
 }

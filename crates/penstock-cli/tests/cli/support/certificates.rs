@@ -1,4 +1,5 @@
 //! A certificate authority made for one test.
+#![allow(deprecated, reason = "these builders choose the one provider there is")]
 
 use std::net::TcpStream;
 use std::path::PathBuf;
