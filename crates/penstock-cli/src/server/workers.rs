@@ -39,13 +39,14 @@ impl Workers {
 
         let drain = CancellationToken::new();
         let mut workers = Self { drain: drain.clone().drop_guard(), endings: Vec::new() };
-        for (number, inbox) in inboxes.into_iter().enumerate() {
+        // The one that accepts starts last, so that all are running once a client is answered.
+        for (number, inbox) in inboxes.into_iter().enumerate().rev() {
             let plan = Plan {
                 makers: makers.clone(),
                 timeouts: settings.timeouts,
                 // A token each, so that workers do not contend for its lock.
                 drain: drain.child_token(),
-                intake: intake.take(),
+                intake: intake.take_if(|_| number == 0),
                 inbox,
             };
             workers.endings.push(plan.spawn(number)?);
