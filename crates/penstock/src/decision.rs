@@ -110,21 +110,23 @@ impl Decision {
     ///
     /// That is the refusal with the longest wait or, when all granted, the limit with least left.
     /// The answer has the longest wait of any, and is degraded if any is.
+    #[inline(always)]
     pub fn governing(decisions: impl IntoIterator<Item = Decision>) -> Option<(usize, Decision)> {
-        let (mut wait, mut degraded) = (0, false);
-        let noted = decisions.into_iter().inspect(|decision| {
-            degraded |= decision.degraded;
-            if decision.granted {
-                wait = wait.max(decision.pause);
-            }
-        });
-        let (index, mut decision) = noted.enumerate().min_by_key(|(_, decision)| match decision
-            .outcome()
-        {
+        let rank = |decision: &Self| match decision.outcome() {
             Outcome::TooLarge => (0, 0, Reverse(0)),
             Outcome::Refused => (1, 0, Reverse(decision.pause)),
             Outcome::Allowed | Outcome::Delayed => (2, decision.remaining, Reverse(decision.reset)),
-        })?;
+        };
+        let mut decisions = decisions.into_iter();
+        let (mut index, mut decision) = (0, decisions.next()?);
+        // The longest pause matters only if all are grants, and then it is a wait.
+        let (mut wait, mut degraded) = (decision.pause, decision.degraded);
+        for (at, other) in (1..).zip(decisions) {
+            (wait, degraded) = (wait.max(other.pause), degraded | other.degraded);
+            if rank(&other) < rank(&decision) {
+                (index, decision) = (at, other);
+            }
+        }
         if decision.granted {
             decision.pause = wait;
         }

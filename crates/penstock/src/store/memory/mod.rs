@@ -4,10 +4,10 @@ mod saving;
 
 use smallvec::SmallVec;
 
-use super::{Adjustment, Claim, Key, Mode, Pending, Request, Secret, Store, StoreError};
-use crate::algorithm::{Now, all_or_nothing};
+use super::{Adjustment, Claim, Key, Pending, Request, Secret, Store, StoreError};
+use crate::algorithm::{Ask, Now, all_or_nothing};
 use crate::table::{Account, BATCH, Changes, Locked, Table};
-use crate::{Clock, Limit, TableStats};
+use crate::{Clock, Decision, Limit, TableStats};
 
 /// A shard, and what has changed in it if that is being noted.
 type Part = Locked<Option<Box<Changes>>>;
@@ -41,7 +41,25 @@ impl MemoryStore {
         self.table.stats()
     }
 
-    fn decide_one(&self, request: &mut Request<'_>, mut now: Now) {
+    #[inline(always)]
+    fn decide_one(&self, request: &mut Request<'_>, now: Now) {
+        let [first, others @ ..] = &request.claims[..] else { return };
+        if others.iter().any(|claim| claim.key != first.key) {
+            return self.decide_across_shards(request, now);
+        }
+        let part = &mut *self.table.lock(self.table.shard_of(first.key.digest()));
+        part.shard.advance_to(now);
+        let (ask, claims) = (request.ask(1), &mut request.claims[..]);
+        all_or_nothing(
+            claims.len(),
+            ask.effect,
+            #[inline(always)]
+            |index, effect| decide_claim(part, &mut claims[index], ask.with(effect)),
+        );
+    }
+
+    #[inline(never)]
+    fn decide_across_shards(&self, request: &mut Request<'_>, mut now: Now) {
         let shard_of = |claim: &Claim<'_>| self.table.shard_of(claim.key.digest());
         // Filled in place: collecting would copy them, which costs more than the locks.
         let (mut indexes, mut locked) = (SmallVec::<[usize; 4]>::new(), SmallVec::<[_; 4]>::new());
@@ -51,20 +69,11 @@ impl MemoryStore {
         indexes.iter().for_each(|&index| locked.push(self.table.lock(index)));
         locked.iter_mut().for_each(|locked| now = locked.shard.advance_to(now));
 
-        all_or_nothing(request.claims.len(), request.ask(1).effect, |index, effect| {
-            let ask = request.ask(request.claims[index].cost).with(effect);
-            let claim = &mut request.claims[index];
+        let (ask, claims) = (request.ask(1), &mut request.claims[..]);
+        all_or_nothing(claims.len(), ask.effect, |index, effect| {
+            let claim = &mut claims[index];
             let part = &mut *locked[indexes.partition_point(|&index| index < shard_of(claim))];
-            let account = account(claim.key, claim.limit);
-            if request.mode == Mode::Reserve || claim.limit.is_concurrency() {
-                (claim.decision, claim.receipt) = part.shard.reserve(account, ask);
-            } else {
-                claim.decision = part.shard.decide(account, ask);
-            }
-            if ask.spends() && claim.decision.is_allowed() {
-                note_change(part, account);
-            }
-            claim.decision
+            decide_claim(part, claim, ask.with(effect))
         });
     }
 
@@ -74,6 +83,28 @@ impl MemoryStore {
         part.shard.advance_to(now);
         change(part);
     }
+}
+
+/// `ask` is the request's, and the claim gives the cost.
+#[inline(always)]
+fn decide_claim(part: &mut Part, claim: &mut Claim<'_>, ask: Ask) -> Decision {
+    let (account, ask) = (account(claim.key, claim.limit), Ask { cost: claim.cost, ..ask });
+    if !ask.reserve
+        && let Some(decision) = part.shard.decide_in_place(account.key, account.limit, ask, None)
+    {
+        claim.decision = decision;
+    } else {
+        decide_unpacked(part, claim, ask.detached());
+    }
+    if ask.spends() && claim.decision.is_allowed() {
+        note_change(part, account);
+    }
+    claim.decision
+}
+
+#[inline(never)]
+fn decide_unpacked(part: &mut Part, claim: &mut Claim<'_>, ask: Ask) {
+    (claim.decision, claim.receipt) = part.shard.reserve(account(claim.key, claim.limit), ask);
 }
 
 #[inline]
@@ -102,10 +133,11 @@ impl Store for MemoryStore {
 
     fn decide_now(&self, requests: &mut [Request<'_>]) -> bool {
         for requests in requests.chunks_mut(BATCH) {
-            requests
-                .iter()
-                .flat_map(|request| &request.claims)
-                .for_each(|claim| _ = self.table.prefetch(claim.key.digest()));
+            for request in &*requests {
+                for limits in request.claims.chunk_by(|a, b| a.key == b.key) {
+                    self.table.prefetch(limits[0].key.digest());
+                }
+            }
             let now = self.clock.now();
             requests.iter_mut().for_each(|request| self.decide_one(request, now));
             self.table.tidy(now.steady, &self.clock);
