@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
 use penstock::{Decision, Outcome};
-use smallvec::SmallVec;
 
 use super::Hold;
 use crate::policy::{Denial, Place, Plan};
@@ -12,7 +11,7 @@ use crate::policy::{Denial, Place, Plan};
 #[derive(Default)]
 pub(super) struct Findings {
     /// Those of enforced rules, then those of shadow rules.
-    pub(super) limits: SmallVec<[(Place, Decision); 4]>,
+    pub(super) limits: Vec<(Place, Decision)>,
     pub(super) enforced: usize,
     /// Which of `limits` speaks for the enforced ones, and what they say together.
     pub(super) governing: Option<(usize, Decision)>,

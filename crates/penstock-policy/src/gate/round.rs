@@ -144,9 +144,7 @@ impl Round {
         for group in self.plan.groups() {
             let Some(request) = decided.split_off_first() else { break };
             let answers = || group.iter().zip(&request.claims[..]);
-            for (charge, claim) in answers() {
-                findings.limits.push((charge.place, claim.decision));
-            }
+            findings.limits.extend(answers().map(|(charge, claim)| (charge.place, claim.decision)));
             let (rule, mut in_shadow) = (&policy.rules[group[0].place.rule as usize], None);
             let overall = if rule.shadow { &mut in_shadow } else { &mut findings.governing };
             match &request.claims[..] {

@@ -5,21 +5,21 @@
 //! clues the fewest other clauses share is used. A request then costs one look-up for each
 //! attribute that has clues, however many rules there are.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
+use std::ops::RangeInclusive;
+
+use aho_corasick::BuildError;
 use hashbrown::HashMap;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::glob::Glob;
+use super::pieces::Pieces;
 use super::resources::Resources;
 use super::{Clause, Condition, Seal, Selector, Test};
 use crate::request::{Facts, Kind, Name, Values};
 
 /// With no more rules than this, trying each is quicker than any look-up.
 const FEW: usize = 4;
-
-/// Up to this many bytes of pieces get the quickest automaton, which may take a kilobyte for each.
-const MOST_FOR_DFA: usize = 32 << 10;
 
 type Rules = SmallVec<[u32; 2]>;
 pub(crate) type Candidates = SmallVec<[u32; 8]>;
@@ -47,9 +47,11 @@ type Census<'a> = HashMap<(&'a Name, Clue<'a>), usize>;
 struct Drawer {
     name: Name,
     values: HashMap<Box<[u8]>, Rules>,
+    /// Of `values`. A text of another length needs no hashing.
+    lengths: RangeInclusive<usize>,
     /// Set if some of `values` are digests.
     seal: Seal,
-    pieces: Option<(AhoCorasick, Vec<Rules>)>,
+    pieces: Option<(Pieces, Vec<Rules>)>,
     networks: HashMap<IpNet, Rules>,
     prefix_lengths: Vec<u8>,
 }
@@ -142,7 +144,7 @@ fn rarest<'a>(clause: &'a Clause, census: &Census<'a>) -> Option<(&'a Name, Vec<
 
 impl Drawer {
     fn new(name: &Name, seal: Seal, clues: HashMap<Clue<'_>, Rules>) -> Result<Self, BuildError> {
-        let (mut values, mut networks) = (HashMap::new(), HashMap::new());
+        let (mut values, mut networks) = (HashMap::<Box<[u8]>, _>::new(), HashMap::new());
         let mut pieces = Vec::new();
         for (clue, rules) in clues {
             match clue {
@@ -152,15 +154,14 @@ impl Drawer {
             }
         }
         let (pieces, rules): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
-        let is_small = pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MOST_FOR_DFA;
-        let kind = is_small.then_some(AhoCorasickKind::DFA);
-        let build = || AhoCorasick::builder().kind(kind).build(&pieces);
-        let pieces = (!pieces.is_empty()).then(build).transpose()?;
+        let pieces = (!pieces.is_empty()).then(|| Pieces::new(&pieces)).transpose()?;
+        let lengths = || values.keys().map(|value| value.len());
+        let lengths = lengths().min().unwrap_or(1)..=lengths().max().unwrap_or(0);
         let mut prefix_lengths: Vec<u8> = networks.keys().map(IpNet::prefix_len).collect();
         prefix_lengths.sort_unstable();
         prefix_lengths.dedup();
         let pieces = pieces.map(|finder| (finder, rules));
-        Ok(Self { name: name.clone(), values, seal, pieces, networks, prefix_lengths })
+        Ok(Self { name: name.clone(), values, lengths, seal, pieces, networks, prefix_lengths })
     }
 
     fn look_up(&self, facts: &Facts<'_>, found: &mut Candidates) {
@@ -190,17 +191,19 @@ impl Drawer {
     }
 
     fn look_up_text(&self, text: &[u8], found: &mut Candidates) {
-        if let Some(rules) = self.values.get(text) {
+        if self.lengths.contains(&text.len())
+            && let Some(rules) = self.values.get(text)
+        {
             found.extend(rules.iter().copied());
         }
         if let Some((finder, rules)) = &self.pieces {
             let mut seen = SmallVec::<[usize; 8]>::new();
-            for piece in finder.find_overlapping_iter(text).map(|at| at.pattern().as_usize()) {
+            finder.find(text, |piece| {
                 if !seen.contains(&piece) {
                     seen.push(piece);
-                    found.extend(rules[piece].iter().copied());
+                    found.extend_from_slice(&rules[piece]);
                 }
-            }
+            });
         }
     }
 }

@@ -4,6 +4,7 @@ mod condition;
 mod glob;
 mod index;
 mod path_pattern;
+mod pieces;
 mod resources;
 mod seal;
 

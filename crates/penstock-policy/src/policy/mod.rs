@@ -2,6 +2,7 @@
 
 mod adaptation;
 mod assigned;
+mod members;
 mod plan;
 mod recast;
 mod refusal;

@@ -92,6 +92,7 @@ impl Policy {
         tally: bool,
         plan: &mut Plan,
     ) {
+        facts.look_ahead();
         let mut found = SmallVec::new();
         for &index in self.index.candidates(facts, &mut found) {
             let rule = &self.rules[index as usize];

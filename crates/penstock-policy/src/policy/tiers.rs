@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use penstock::store::{Client, Secret};
 
+use super::members::Members;
 use crate::request::{Facts, Name, Values};
 
 /// Tiers given to keys outside the rules file. They win over the file's `members`.
@@ -24,7 +23,7 @@ pub trait Assignments: Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tier(u16);
+pub(crate) struct Tier(pub(super) u16);
 
 impl Tier {
     pub(crate) const DEFAULT: Self = Self(0);
@@ -65,9 +64,7 @@ pub(crate) struct Tiers {
     /// Where a trusted caller names the tier.
     pub(crate) attribute: Name,
     tiers: Vec<Known>,
-    /// Each is a digest of a key whose lowest 16 bits are replaced by its tier. That is small, and
-    /// keeps API keys out of memory.
-    members: HashTable<u128>,
+    members: Members,
     /// What the file's digests are salted with.
     pub(crate) secret: Secret,
 }
@@ -84,7 +81,7 @@ impl Tiers {
             key: None,
             attribute: Name::supplied_tier(),
             tiers: vec![Known { name: "default".into(), members: None }],
-            members: HashTable::new(),
+            members: Members::default(),
             secret,
         }
     }
@@ -118,30 +115,18 @@ impl Tiers {
 
     /// Makes room for `count` members of `tier`.
     pub(crate) fn expect(&mut self, tier: Tier, count: usize) {
-        self.members.reserve(count, |&member| place(member));
+        self.members.reserve(count);
         self.tiers[usize::from(tier.0)].members.get_or_insert(0);
     }
 
     /// Makes a key a member of `tier`, unless it is already in another, which is returned.
-    pub(crate) fn enrol(&mut self, Client(digest): Client, tier: Tier) -> Result<(), Tier> {
-        match self.members.entry(place(digest), same_key(digest), |&member| place(member)) {
-            Entry::Occupied(member) if tier_of(*member.get()) == tier => {}
-            Entry::Occupied(member) => return Err(tier_of(*member.get())),
-            Entry::Vacant(vacancy) => {
-                vacancy.insert(digest >> 16 << 16 | u128::from(tier.0));
-                *self.tiers[usize::from(tier.0)].members.get_or_insert(0) += 1;
-            }
+    pub(crate) fn enrol(&mut self, digest: Client, tier: Tier) -> Result<(), Tier> {
+        match self.members.add(digest, tier) {
+            Some(other) if other != tier => return Err(other),
+            Some(_) => {}
+            None => *self.tiers[usize::from(tier.0)].members.get_or_insert(0) += 1,
         }
         Ok(())
-    }
-
-    #[inline]
-    fn member(&self, key: &[u8]) -> Option<Tier> {
-        if self.members.is_empty() {
-            return None;
-        }
-        let digest = digest(self.secret, key).0;
-        self.members.find(place(digest), same_key(digest)).map(|&member| tier_of(member))
     }
 }
 
@@ -154,18 +139,6 @@ impl fmt::Debug for Tiers {
 #[inline]
 pub(crate) fn digest(secret: Secret, key: &[u8]) -> Client {
     secret.digest().part(key).finish()
-}
-
-fn place(digest: u128) -> u64 {
-    (digest >> 64) as u64
-}
-
-fn same_key(digest: u128) -> impl Fn(&u128) -> bool {
-    move |member| member >> 16 == digest >> 16
-}
-
-fn tier_of(member: u128) -> Tier {
-    Tier(member as u16)
 }
 
 /// The three sources of a tier.
@@ -181,9 +154,22 @@ impl<'a> TierFinder<'a> {
         self.tiers.name(tier)
     }
 
-    /// A trusted caller's word comes first, then an assignment, then the file.
+    /// Among very many members, starts the look-up of the request's key, so that matching the
+    /// rules overlaps the wait. Returns the key's digest then.
     #[inline]
-    pub(crate) fn find(&self, facts: &Facts<'_>) -> Standing {
+    pub(crate) fn look_ahead(&self, facts: &Facts<'_>) -> Option<Client> {
+        let Tiers { key, members, secret, .. } = self.tiers;
+        let (name, keys) = (key.as_ref().filter(|_| members.is_large())?, &mut Values::default());
+        facts.values(name, None, keys);
+        let digest = digest(*secret, keys.first().filter(|_| keys.iter().len() == 1)?);
+        members.fetch(digest);
+        Some(digest)
+    }
+
+    /// A trusted caller's word comes first, then an assignment, then the file. `known` is what
+    /// [`Self::look_ahead`] returned.
+    #[inline]
+    pub(crate) fn find(&self, facts: &Facts<'_>, known: Option<Client>) -> Standing {
         let (named, keys) = (&mut Values::default(), &mut Values::default());
         if facts.via.is_trusted() {
             facts.source.values(&self.tiers.attribute, named);
@@ -191,20 +177,33 @@ impl<'a> TierFinder<'a> {
         if named.iter().any(|name| !name.is_empty()) {
             return Standing::of(named, |name| self.tiers.named(name).unwrap_or(Tier::DEFAULT));
         }
+        let assignments = self.assignments.filter(|all| !all.is_empty());
+        if let (Some(digest), None) = (known, assignments) {
+            return Standing::One(self.tiers.members.get(digest).unwrap_or(Tier::DEFAULT));
+        }
         if let Some(key) = &self.tiers.key {
             facts.values(key, None, keys);
         }
-        Standing::of(keys, |key| self.of_key(key))
+        Standing::of(keys, |key| self.of_key(key, known, assignments))
     }
 
     #[inline]
-    fn of_key(&self, key: &[u8]) -> Tier {
+    fn of_key(
+        &self,
+        key: &[u8],
+        known: Option<Client>,
+        assignments: Option<&dyn Assignments>,
+    ) -> Tier {
         let mut assigned = None;
-        if let Some(assignments) = self.assignments.filter(|all| !all.is_empty()) {
+        if let Some(assignments) = assignments {
             assignments.tier_of(digest(self.store_secret, key), &mut |name| {
                 assigned = Some(self.tiers.named(name.as_bytes()).unwrap_or(Tier::DEFAULT));
             });
         }
-        assigned.or_else(|| self.tiers.member(key)).unwrap_or(Tier::DEFAULT)
+        let Tiers { members, secret, .. } = self.tiers;
+        if assigned.is_some() || members.is_empty() {
+            return assigned.unwrap_or(Tier::DEFAULT);
+        }
+        members.get(known.unwrap_or_else(|| digest(*secret, key))).unwrap_or(Tier::DEFAULT)
     }
 }

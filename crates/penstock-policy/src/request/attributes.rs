@@ -22,7 +22,8 @@ pub trait Attributes {
 
     /// The client's address. By default it is read from the attribute `ip`.
     fn ip(&self) -> Option<IpAddr> {
-        let found = Values::of(self, Name::ip());
+        let found = &mut Values::default();
+        self.values(Name::ip(), found);
         let text = str::from_utf8(found.first()?).ok()?.trim();
         text.parse().or_else(|_| text.parse().map(|socket: SocketAddr| socket.ip())).ok()
     }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use penstock::store::Client;
+
 use super::{Attributes, Kind, Name, Path, Reading, Scratch, Values, Via};
 use crate::matching::PathPattern;
 use crate::policy::{Standing, Tier, TierFinder};
@@ -37,6 +39,7 @@ pub(crate) struct Facts<'a> {
     scratch: Cell<Option<&'a mut Scratch>>,
     path: OnceCell<Path<'a>>,
     supplied_route: OnceCell<Option<Box<Path<'a>>>>,
+    member: Cell<Option<Client>>,
     standing: OnceCell<Standing>,
 }
 
@@ -56,6 +59,7 @@ impl<'a> Facts<'a> {
             scratch: Cell::new(Some(scratch)),
             path: OnceCell::new(),
             supplied_route: OnceCell::new(),
+            member: Cell::new(None),
             standing: OnceCell::new(),
         }
     }
@@ -107,11 +111,17 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Prepares for [`Self::tiers`], where that is slow.
+    #[inline]
+    pub(crate) fn look_ahead(&self) {
+        self.member.set(self.tiers.look_ahead(self));
+    }
+
     /// The request's tiers: more than one only if it carries keys that are in different tiers.
     #[inline]
     pub(crate) fn tiers(&self) -> &[Tier] {
         if self.standing.get().is_none() {
-            _ = self.standing.set(self.tiers.find(self));
+            _ = self.standing.set(self.tiers.find(self, self.member.get()));
         }
         self.standing.get().map_or(&[], Standing::as_slice)
     }

@@ -172,3 +172,26 @@ fn a_refusal_is_worded_by_rule_tier_and_language() {
     says(&[("tier", "vip")], "en", 503, "Slow down", Some(""));
     says(&[("tier", "vip")], "zh", 503, "请稍候", Some(""));
 }
+
+#[test]
+fn a_great_many_members_keep_their_tiers() {
+    let keys = |tier| (0..40_000).map(|n| format!("{tier}{n}")).collect::<Vec<_>>().join(",");
+    let rig = Rig::new(
+        &TIERED
+            .replace("[v]", &format!("[{}]", keys("v")))
+            .replace("[b]", &format!("[{}]", keys("b"))),
+    );
+    let limit = |request: &[(&str, &str)]| {
+        rig.peek(request).governing().map(|applied| applied.limit.capacity())
+    };
+    for n in (0..40_000).step_by(97) {
+        let limits = ["v", "b", "x"].map(|tier| limit(&[("user", &format!("{tier}{n}"))]));
+        assert_eq!(limits, [100, 0, 10].map(Some));
+    }
+    assert!(rig.check(&[("user", "v1"), ("user", "x")]).reason().is_some());
+
+    let assigned = Arc::new(Assigned::default());
+    assigned.0.lock().unwrap().insert(rig.gate.tier_digest("b1"), "vip");
+    rig.gate.use_assignments(assigned);
+    assert_eq!(["b1", "b2"].map(|user| limit(&[("user", user)])), [100, 0].map(Some));
+}
