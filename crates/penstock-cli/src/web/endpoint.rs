@@ -5,6 +5,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use http::{Method, StatusCode};
 use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::json;
 
 use super::openapi::{self, Content, Operation};
 use super::reply::Problem;
@@ -45,6 +46,12 @@ impl<S> Endpoint<S> {
     /// It needs no token.
     pub(crate) fn open(mut self) -> Self {
         self.operation.is_open = true;
+        self
+    }
+
+    /// The parameter in its path is a whole number from 1 to `most`.
+    pub(crate) fn counts_to(mut self, most: u64) -> Self {
+        self.operation.parameter = json!({ "type": "integer", "minimum": 1, "maximum": most });
         self
     }
 

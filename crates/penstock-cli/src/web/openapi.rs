@@ -34,6 +34,8 @@ pub(super) struct Operation {
     pub(super) id: &'static str,
     pub(super) summary: &'static str,
     pub(super) is_open: bool,
+    /// The schema of each parameter in its path.
+    pub(super) parameter: Value,
     /// Optional request headers, each as its name, pattern and meaning.
     pub(super) headers: Vec<[&'static str; 3]>,
     pub(super) body: Option<SchemaOf>,
@@ -48,6 +50,7 @@ impl Operation {
             id: "",
             summary: "",
             is_open: false,
+            parameter: json!({ "type": "string", "minLength": 1 }),
             headers: vec![],
             body: None,
             responses: vec![],
@@ -121,7 +124,7 @@ impl Writer {
         }
         let parameters = operation.path.split('/').filter_map(|segment| {
             let name = segment.strip_prefix('{')?.strip_suffix('}')?;
-            let schema = json!({ "type": "string", "minLength": 1 });
+            let schema = &operation.parameter;
             Some(json!({ "name": name, "in": "path", "required": true, "schema": schema }))
         });
         let headers = operation.headers.iter().map(|[name, pattern, meaning]| {

@@ -29,6 +29,7 @@ pub(super) fn endpoints() -> Vec<Endpoint<Admin>> {
             Box::pin(async { traffic(&admin.app, call) })
         })
         .about("showTraffic", "This node's decisions over the last 1 to 900 seconds")
+        .counts_to(LONGEST_SPAN)
         .answers::<Traffic>(200, "The series")
         .fails(400, "`seconds` is not from 1 to 900"),
     ]

@@ -74,6 +74,7 @@ pub(crate) struct RuleInWords {
 pub(crate) struct Push {
     /// The text of a rules file. Only its `rules` and `tiers` are taken.
     #[schemars(example = &"rules: [{ name: per-user, key: user, limit: 10/min }]")]
+    #[schemars(length(min = 1))]
     pub(crate) rules: String,
     /// The value of each `${NAME}` in them. The server's own environment is never read.
     #[serde(default)]

@@ -46,7 +46,9 @@ fn read_headers(original: &mut Request<()>, gate: &Gate) -> Result<(), Failure> 
     match original.headers().get(FORWARDED_URI).map(HeaderValue::as_bytes) {
         Some(target) => {
             let target = Cow::from(percent_encode(target, NOT_IN_URI));
-            *original.uri_mut() = target.parse().map_err(|_| invalid("X-Forwarded-Uri"))?;
+            // Without its slash, `login` would be read as a host, and no rule on a path would apply.
+            let uri = target.parse().ok().filter(|uri: &Uri| !uri.path().is_empty());
+            *original.uri_mut() = uri.ok_or_else(|| invalid("X-Forwarded-Uri"))?;
         }
         None => {
             do_without(

@@ -49,6 +49,7 @@ struct Buy {
 #[derive(JsonSchema)]
 #[schemars(inline, with = "String")]
 #[schemars(extend("type" = ["string", "integer"], "minLength" = 1, "maxLength" = 256))]
+#[schemars(extend("minimum" = i64::MIN, "maximum" = u64::MAX))]
 struct Id(String);
 
 impl<'de> Deserialize<'de> for Id {

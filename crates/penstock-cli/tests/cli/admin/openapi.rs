@@ -49,6 +49,17 @@ fn the_schema_of_a_verdict_has_the_fields_that_are_written() {
 }
 
 #[test]
+fn the_described_span_of_traffic_is_the_one_accepted() {
+    let server = Setup::new(AMPLE).start();
+    let mut admin = server.connect("admin");
+    let paths = &admin.get("/openapi.json").json()["paths"];
+    let span = &paths["/v1/traffic/{seconds}"]["get"]["parameters"][0]["schema"];
+    let [least, most] = ["minimum", "maximum"].map(|end| span[end].as_u64().unwrap());
+    let status = |seconds| admin.get(&format!("/v1/traffic/{seconds}")).status();
+    assert_eq!([least - 1, least, most, most + 1].map(status), [400, 200, 200, 400]);
+}
+
+#[test]
 fn an_integer_may_be_written_as_a_float_as_json_schema_allows() {
     let server = Setup::new("rules: [{ name: tokens, limit: 100/min }]").start();
     let mut api = server.connect("api");

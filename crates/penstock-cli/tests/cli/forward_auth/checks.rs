@@ -76,6 +76,8 @@ fn a_header_may_be_missing_only_if_no_rule_needs_it() {
         (&[uri], "X-Forwarded-Method"),
         (&[("x-forwarded-method", "P(ST"), uri], "X-Forwarded-Method"),
         (&[method, ("x-forwarded-uri", "")], "X-Forwarded-Uri"),
+        (&[method, ("x-forwarded-uri", "buy")], "X-Forwarded-Uri"),
+        (&[method, ("x-forwarded-uri", "buy/now")], "X-Forwarded-Uri"),
     ] {
         let answer = server.connect("api").request("GET", "/v1/auth", headers, "");
         assert_eq!(answer.status(), 400);
