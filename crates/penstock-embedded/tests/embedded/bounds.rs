@@ -92,7 +92,7 @@ fn a_flood_of_keys_neither_fills_the_disk_nor_forgives_across_a_restart() {
     let store = site.open();
     let after = store.stats();
     // Replaying the flood can grow some shards further, at the expense of its own keys.
-    assert!(after.keys > before.keys * 3 / 4, "{before:?} {after:?}");
+    assert!(after.keys > before.keys * 9 / 10, "{before:?} {after:?}");
     assert!(after.bytes < site.max_memory * 101 / 100, "{after:?}");
     assert!((0..2_000).all(|user| remaining(&store, format!("spent {user}"), &hourly) == 0));
     assert_eq!(remaining(&store, "forgiven", &hourly), 5);
@@ -100,4 +100,35 @@ fn a_flood_of_keys_neither_fills_the_disk_nor_forgives_across_a_restart() {
     // Restored keys keep their rank, so another flood forgives nobody either.
     users.take(30_000).for_each(|user| _ = charge(&store, user, &hourly, 1));
     assert!((0..2_000).all(|user| remaining(&store, format!("spent {user}"), &hourly) == 0));
+}
+
+#[test]
+fn a_full_table_of_exhausted_keys_survives_a_restart() {
+    for max_memory in [800_000, 1 << 20, 1_500_000] {
+        let (site, hourly) = (Site { max_memory, ..Site::new() }, limit("5/h"));
+        let store = site.open();
+        let is_held = |user: &u32| {
+            charge(&store, user, &hourly, 5);
+            store.stats().overflows == 0
+        };
+        let held = (0..).take_while(is_held).count();
+        drop(store);
+
+        let store = site.open();
+        let forgiven = (0..held).filter(|user| remaining(&store, user, &hourly) > 0).count();
+        assert_eq!(forgiven, 0, "of {held} in {max_memory} bytes");
+    }
+}
+
+#[test]
+fn restored_logs_take_no_more_memory_than_they_did() {
+    let (site, hourly) = (Site::new(), limit("5/h"));
+    let store = site.open();
+    for minutes in [0, 30, 10, 21, 1, 1] {
+        site.time.advance(HOUR / 60 * minutes);
+        (0..100).for_each(|user| assert!(charge(&store, user, &hourly, 1)));
+    }
+    let before = store.stats().bytes;
+    drop(store);
+    assert!(site.open().stats().bytes <= before);
 }

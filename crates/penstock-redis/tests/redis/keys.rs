@@ -45,6 +45,20 @@ fn warmth_is_kept_after_the_bucket_is_full() {
 }
 
 #[test]
+fn overlapping_reservations_that_are_cancelled_leave_nothing_in_a_log() {
+    let (server, time) = (RedisServer::start(), noon());
+    let store = open(patient(&server.url()).clock(time.clock()));
+    let limiter = store.limiter("r", "5/h").unwrap();
+    let reserve = || block_on(limiter.reserve("a", 1)).unwrap();
+    let mut open = reserve();
+    for _ in 0..50 {
+        time.advance(Duration::from_millis(20));
+        block_on(std::mem::replace(&mut open, reserve()).cancel()).unwrap();
+    }
+    assert_eq!(server.cli(&format!("STRLEN {}", usage_keys(&server)[0])), "24");
+}
+
+#[test]
 fn nothing_is_left_but_the_secret_and_no_key_names_a_client() {
     let server = RedisServer::start();
     let store = open(patient(&server.url()).prefix("shop:"));

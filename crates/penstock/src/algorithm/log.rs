@@ -93,7 +93,6 @@ impl Outline {
         grown
     }
 
-    /// Passes over entries that refunds have emptied.
     #[inline(always)]
     fn find_first(&mut self, older: &Older) {
         self.first = older.time_to_free(1).unwrap_or(self.last);
@@ -181,6 +180,10 @@ impl Older {
     pub(crate) fn heap_bytes(&self) -> usize {
         // The vector's own header and the allocator's take about an entry each.
         (self.0.capacity().max(Self::LEAST) + 2) * size_of::<Entry>()
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
     }
 
     fn entries(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
@@ -275,11 +278,15 @@ impl Older {
     }
 
     /// Takes up to `permits` out of the first entry that leaves no earlier than `leaves`, if it has
-    /// one. Returns how many.
+    /// one. Returns how many. An emptied entry goes, since no count would bound their number.
     fn remove(&mut self, leaves: u64, permits: u64) -> Option<u64> {
         let index = self.search(|entry| entry.leaves < leaves);
         self.0.get(index)?;
-        let permits = permits.min(self.permits_before(index + 1) - self.permits_before(index));
+        let held = self.permits_before(index + 1) - self.permits_before(index);
+        let permits = permits.min(held);
+        if permits == held {
+            self.0.remove(index);
+        }
         for entry in &mut self.0[index..] {
             entry.total = entry.total.wrapping_sub(permits);
         }

@@ -60,16 +60,20 @@ impl Shard {
     }
 
     /// Replaces what is known of a key. False if there is no room for it.
-    pub(crate) fn restore(&mut self, usage: Usage) -> bool {
+    pub(crate) fn restore(&mut self, mut usage: Usage) -> bool {
         let key = usage.digest();
         if let Some(index) = self.slots.find(key) {
             self.remove(index);
+        }
+        if let State::Log(log) = &mut usage.state {
+            // It must take no more than it did, or a full table would not fit again.
+            log.older.shrink_to_fit();
         }
         let record = Record::new(key, usage.state, Rough(usage.rank), None);
         if !self.lasts(&record.slot) {
             return true;
         }
-        let has_room = self.make_room(key, true);
+        let has_room = self.make_room_to_restore(key);
         if has_room {
             let grown = record.heap_bytes() as isize;
             self.slots.insert(record);

@@ -40,6 +40,12 @@ impl Shard {
         self.evict_while(key, Self::is_full)
     }
 
+    /// Makes room for a saved key. A shard that is only crowded stays as it was laid out, since it
+    /// would take the memory of the logs that are yet to be restored.
+    pub(super) fn make_room_to_restore(&mut self, key: Digest) -> bool {
+        !self.is_full() || self.make_room(key, true)
+    }
+
     /// Counts the bytes by which `key`'s state has `grown`, and makes up for them. False if its log
     /// had to lose precision for that.
     #[inline(always)]

@@ -190,3 +190,18 @@ fn a_log_too_long_for_the_memory_loses_precision_and_stays_within_its_limit() {
     assert!(decisions.iter().any(|decision| decision.is_degraded()));
     assert!(limiter.stats().bytes <= 1 << 16);
 }
+
+#[test]
+fn overlapping_reservations_that_are_refunded_leave_nothing_in_a_log() {
+    for (limit, kept) in [("5/s", 0), ("5/h", 0), ("5/h", 1), ("1000/s", 0)] {
+        let (limiter, time) = capped(limit, 1 << 24);
+        assert!(limiter.check_n("key", kept).is_allowed());
+        let mut open = limiter.reserve("key", 1).now().unwrap();
+        let before = limiter.stats().bytes;
+        for _ in 0..5_000 {
+            time.advance(Duration::from_millis(20));
+            std::mem::replace(&mut open, limiter.reserve("key", 1).now().unwrap()).settle(0);
+        }
+        assert!(limiter.stats().bytes < before + 200, "{limit}: {:?}", limiter.stats());
+    }
+}

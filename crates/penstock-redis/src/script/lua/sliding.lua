@@ -1,5 +1,5 @@
--- The twin of algorithm/sliding.rs. A log is its total and then, oldest first, entries of 16 bytes:
--- when they leave, and how many permits. The short form is one entry with no total.
+-- The twin of algorithm/sliding.rs and log.rs. A log is its total and then, oldest first, entries of
+-- 16 bytes: when they leave, and how many permits. The short form is one entry with no total.
 
 local function lengthen(log)
   local leaves, permits = unpack_state('<dI4', log)
@@ -51,7 +51,7 @@ local function sliding(most, cost, period, slice)
 end
 
 -- Takes permits out of the entry that holds those which leave at `leaves`. A credit has no such
--- time, and takes the newest.
+-- time, and takes the newest. An emptied entry goes.
 local function sliding_refund(permits, leaves)
   return function(state)
     if not state or leaves and leaves <= now then return false, true end
@@ -60,7 +60,8 @@ local function sliding_refund(permits, leaves)
     local function take(at, wanted)
       local total, its_leaves, held = unpack_state('<d', state), unpack_state('<dd', state, at)
       local taken = math.min(wanted, held)
-      state = pack('<dc0ddc0', total - taken, state:sub(9, at - 1), its_leaves, held - taken, state:sub(at + 16))
+      local entry = taken < held and pack('<dd', its_leaves, held - taken) or ''
+      state = pack('<d', total - taken) .. state:sub(9, at - 1) .. entry .. state:sub(at + 16)
       local size = #state
       while size > 8 and unpack_state('<d', state, size - 7) == 0 do size = size - 16 end
       state = state:sub(1, size)
