@@ -1,9 +1,11 @@
 //! Tier assignments and named documents, in Redis.
 //!
 //! Assignments are a hash from digest to tier, and a stream of the latest changes to it. The
-//! stream's ids are the revisions. Ids come from Redis's clock and are never used twice, so a node
+//! stream's ids make the revisions. Ids come from Redis's clock and are never used twice, so a node
 //! whose last change is no longer there knows that it fell behind, or that Redis has lost it.
 //! In that case it puts its own copy back.
+
+mod revision;
 
 use std::sync::LazyLock;
 
@@ -49,10 +51,18 @@ impl RedisStore {
         range: [&str; 2],
         count: usize,
     ) -> Result<Vec<(Revision, Assignment)>, StoreError> {
-        let key = self.fleet_key("changes");
+        let (key, secret) = (self.fleet_key("changes"), self.secret());
         let command = cmd(direction).arg(&key).arg(&range).arg("COUNT").arg(count).take();
         let entries: Vec<redis::Value> = self.redis().run(&key, &command).await?;
-        entries.into_iter().map(|entry| change(crate::client::read(entry)?)).collect()
+        let change = |entry| {
+            let (id, (_, tier, _, digests)): Entry = crate::client::read(entry)?;
+            let tier = Some(tier).filter(|tier| !tier.is_empty());
+            Ok((
+                revision::new(&id, secret)?,
+                Assignment { tier, keys: clients(&digests).collect() },
+            ))
+        };
+        entries.into_iter().map(change).collect()
     }
 }
 
@@ -95,7 +105,8 @@ impl Registry for RedisStore {
 
     fn changes(&self, since: Revision) -> Answer<'_, Option<Vec<(Revision, Assignment)>>> {
         Pending::new(async move {
-            let mut changes = self.entries("XRANGE", [&id_of(since), "+"], CHANGES_READ).await?;
+            let mut changes =
+                self.entries("XRANGE", [&revision::id(since), "+"], CHANGES_READ).await?;
             Ok(match changes.first() {
                 None if since == Revision::default() => Some(changes),
                 // A change of no keys marks where all were put back.
@@ -112,7 +123,7 @@ impl Registry for RedisStore {
         copy: &'a (dyn Fn() -> Vec<Assignment> + Sync),
     ) -> Answer<'a, bool> {
         Pending::new(async move {
-            let (redis, secret, id) = (self.redis(), self.secret(), id_of(revision));
+            let (redis, secret, id) = (self.redis(), self.secret(), revision::id(revision));
             let keys = ["tiers", "changes", "secret", "restored", &format!("draft:{id}")]
                 .map(|name| self.fleet_key(name));
             let keys = keys.each_ref().map(String::as_str);
@@ -121,7 +132,8 @@ impl Registry for RedisStore {
                     (&secret.0[..], CHANGES_KEPT, tier.to_owned(), digests(chunk), &id, total);
                 redis.eval::<bool>(&RESTORE, &keys, arguments)
             };
-            if revision == Revision::default() || !step("", &[], None).await? {
+            let has_copy = revision != Revision::default() && revision::is_under(revision, secret);
+            if !has_copy || !step("", &[], None).await? {
                 return Ok(false);
             }
             let mut total = 0;
@@ -158,22 +170,6 @@ impl Registry for RedisStore {
             Ok(self.redis().eval(&REPLACE, &[&key], arguments).await?)
         })
     }
-}
-
-fn change((id, (_, tier, _, digests)): Entry) -> Result<(Revision, Assignment), StoreError> {
-    let revision = id.split_once('-').and_then(|(millis, sequence)| {
-        Some(
-            u128::from(millis.parse::<u64>().ok()?) << 64
-                | u128::from(sequence.parse::<u64>().ok()?),
-        )
-    });
-    let revision = revision.ok_or_else(|| StoreError(format!("`{id}` is not a stream's id")))?;
-    let tier = Some(tier).filter(|tier| !tier.is_empty());
-    Ok((Revision(revision), Assignment { tier, keys: clients(&digests).collect() }))
-}
-
-fn id_of(Revision(revision): Revision) -> String {
-    format!("{}-{}", revision >> 64, revision as u64)
 }
 
 fn digests(clients: &[Client]) -> Vec<u8> {

@@ -13,12 +13,9 @@ end
 local millis, sequence = parts(revision)
 local restored_millis, restored_sequence = parts(call('GET', restored) or '0-0')
 local is_covered = millis < restored_millis or millis == restored_millis and sequence <= restored_sequence
-local is_of_another_secret = millis < (tonumber(secret:sub(17)) or 0)
 local nearest = call('XREVRANGE', changes, revision, '-', 'COUNT', 1)[1]
 local is_trimmed = not nearest and call('XLEN', changes) >= tonumber(changes_kept)
-if is_covered or is_of_another_secret or is_trimmed or nearest and nearest[1] == revision then
-  return 0
-end
+if is_covered or is_trimmed or nearest and nearest[1] == revision then return 0 end
 
 if not total then
   assign(draft, tier, digests)

@@ -52,6 +52,24 @@ fn a_mirror_puts_back_what_an_old_snapshot_lacks_and_keeps_what_is_newer() {
 }
 
 #[test]
+fn a_copy_made_under_another_secret_does_not_replace_a_backup() {
+    let mut redis = RedisServer::start();
+    block_on(async {
+        assign(&*connect(&redis.url()).await, Some("saved"), 0..2).await;
+        redis.cli("SAVE");
+        redis.cli("FLUSHDB");
+        let registry = connect(&redis.url()).await;
+        let mut mirror = TierMirror::new(registry.clone());
+        assign(&*registry, Some("meanwhile"), 2..3).await;
+        mirror.catch_up().await.unwrap();
+
+        redis.restart();
+        catch_up(&mut mirror).await;
+        assert_eq!(counts(&mirror), "saved 2");
+    });
+}
+
+#[test]
 fn an_emptied_redis_ends_up_with_the_latest_copy_whichever_comes_first() {
     for order in [[0, 1], [1, 0]] {
         let redis = RedisServer::start();
