@@ -38,7 +38,7 @@ struct Shared {
 struct Stream {
     pulse: Arc<Pulse>,
     seat: Option<Seat>,
-    /// Present if the request has a body.
+    /// Whether it was answered with an error, for [`RESET_DELAY`]. Present if it has a body.
     is_refused: Option<Rc<Cell<bool>>>,
 }
 
@@ -76,6 +76,8 @@ impl Streams {
             if stream.seat.is_none() {
                 let cap = connection.capacity();
                 seldom!(warn, "refusing HTTP/2 streams: {cap} connections and streams are open");
+                is_refused.inspect(|is_refused| is_refused.set(true));
+                self.0.newest.set(Some(stream));
                 return None;
             }
         }

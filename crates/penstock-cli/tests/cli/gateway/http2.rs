@@ -206,16 +206,26 @@ fn streams_count_as_connections_and_one_too_many_is_refused_for_free() {
 /// curl 7 reports a framing error, and no status, if the reset comes with the refusal.
 #[test]
 fn a_refused_upload_is_not_reset_at_once() {
-    let server = Setup::gateway(&Origin::ok(), "rules: [{ name: none, limit: 0/s }]").start();
+    let origin = Origin::answering(|_, wire| _ = wire.send(super::CHUNKED));
+    let rules = "max_connections: 1\nrules: [{ name: none, match: { method: POST }, limit: 0/s }]";
+    let server = Setup::gateway(&origin, rules).start();
     in_time(async {
         let (mut client, connection) =
             h2::client::handshake(stream_to(&server).await).await.unwrap();
         tokio::spawn(connection);
-        let (head, start) = (Request::post("http://localhost/").body(()).unwrap(), Instant::now());
-        let (response, mut upload) = client.send_request(head, false).unwrap();
-        assert_eq!(response.await.unwrap().status(), 429);
-        assert_eq!(poll_fn(|cx| upload.poll_reset(cx)).await.unwrap(), h2::Reason::NO_ERROR);
-        assert!(start.elapsed() >= Duration::from_millis(50));
+        let mut send = |head: http::request::Builder, is_whole| {
+            client.send_request(head.uri("http://localhost/").body(()).unwrap(), is_whole).unwrap()
+        };
+        let mut open = Vec::new();
+        for status in [429, 503] {
+            let start = Instant::now();
+            let (response, mut upload) = send(Request::builder().method("POST"), false);
+            assert_eq!(response.await.unwrap().status(), status);
+            assert_eq!(poll_fn(|cx| upload.poll_reset(cx)).await.unwrap(), h2::Reason::NO_ERROR);
+            assert!(start.elapsed() >= Duration::from_millis(50), "{status}");
+            // This takes the only seat.
+            open.push(send(Request::builder(), true).0.await.unwrap());
+        }
     });
 }
 
