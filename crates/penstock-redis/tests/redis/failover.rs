@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use penstock_harness::redis::{RedisCluster, RedisSentinel, RedisServer};
 use penstock_harness::wait;
 use penstock_redis::RedisStore;
@@ -9,10 +10,14 @@ use penstock_redis::redis::cmd;
 
 use crate::support::*;
 
-/// Uses 6 of 10 on many keys, and waits until the primary's replica knows.
+const KEYS: usize = 300;
+
+/// Uses 6 of 10 on many keys, and waits until the primary's replica knows. They are charged at once,
+/// so that on a Cluster the replica gets transactions that span slots.
 fn use_some(store: &RedisStore, primary: &RedisServer, replica: &RedisServer) {
     let limiter = store.limiter("r", "10/day").unwrap();
-    (0..20).for_each(|key| assert_eq!(granted(&limiter, &key.to_string(), 6), 6));
+    let decisions = block_on(join_all((0..KEYS).map(|key| limiter.check_n(key.to_string(), 6))));
+    assert!(decisions.iter().all(|decision| decision.is_allowed() && !decision.is_degraded()));
     let offset = |server: &RedisServer| server.info("master_repl_offset").parse::<u64>().unwrap();
     let written = offset(primary);
     wait::until("the replica has it all", || offset(replica) >= written);
@@ -20,7 +25,7 @@ fn use_some(store: &RedisStore, primary: &RedisServer, replica: &RedisServer) {
 
 fn assert_usage_was_kept(store: &RedisStore) {
     let limiter = store.limiter("r", "10/day").unwrap();
-    (0..20).for_each(|key| assert_eq!(granted(&limiter, &key.to_string(), 6), 4));
+    (0..KEYS).for_each(|key| assert_eq!(granted(&limiter, &key.to_string(), 6), 4));
 }
 
 #[test]
