@@ -12,16 +12,18 @@ mod moment;
 mod report;
 mod trial;
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use decisions::Decisions;
 use formats::DurationUnit;
 use input::{Reading, Traffic};
 use penstock::Algorithm;
-use penstock_policy::{Config, read_text};
+use penstock_policy::{Config, ConfigError, read_text};
 use report::{HtmlFile, Report};
 use trial::Trial;
 
@@ -73,8 +75,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn replay(args: &Args) -> anyhow::Result<()> {
     let html = args.html.as_deref().map(HtmlFile::at).transpose()?;
-    let (rules, name) = (read_text(&args.rules)?, args.rules.display().to_string());
-    let config = Config::parse(&rules, &name)?;
+    let name = args.rules.display().to_string();
+    let (rules, config) = read_text(&args.rules)
+        .and_then(|rules| Config::parse(&rules, &name).map(|config| (rules, config)))
+        .map_err(|error| explain(error, &args.rules))?;
     let mut rivals = Vec::new();
     for algorithm in COMPARED.into_iter().filter(|_| args.compare) {
         rivals.push(Trial::under(algorithm, Config::parse(&rules, &name)?)?);
@@ -94,6 +98,14 @@ fn replay(args: &Args) -> anyhow::Result<()> {
     let written = html.map(|html| html.write(&report)).transpose();
     let printed = print(args, &report);
     written.and(printed)
+}
+
+/// A log in the place of the rules is an easy slip.
+fn explain(error: ConfigError, rules: &Path) -> anyhow::Error {
+    match rules.extension().and_then(OsStr::to_str) {
+        Some("yaml" | "yml" | "json") => error.into(),
+        _ => anyhow!("{error}\nThe rules file comes first: penstock replay RULES LOG..."),
+    }
 }
 
 fn play(

@@ -62,7 +62,7 @@ fn the_unit_of_a_whole_caddy_duration_is_never_guessed() {
 #[test]
 fn lines_that_lost_their_newline_are_read_one_by_one() {
     let check = r#"{"time": 1798876800, "attributes": {"ip": "192.0.2.7"}}"#;
-    let app = line_of("2001:db8::1", 0, "GET /", r#"200 5 "-" "App [FBAN/1]""#);
+    let app = line_of("::1", 0, "GET /", r#"200 5 "-" "App 7\" [FBAN/1]""#);
     let lines = [NGINX, APACHE, app.trim(), CADDY, TRAEFIK, check];
     let rules = "rules: [{ name: r, key: [ip, host, header.user-agent], limit: 1/min }]";
     for first in lines {
@@ -72,6 +72,16 @@ fn lines_that_lost_their_newline_are_read_one_by_one() {
         assert_eq!(report(rules, log.map(|pair| pair.concat()).join(" \n")), apart, "{first}");
     }
     assert_eq!(report(PER_IP, NGINX.repeat(3))["requests"], 3);
+    assert_eq!(report(PER_IP, format!("\u{feff}{check}").repeat(3))["requests"], 3);
+
+    let crowded = report(PER_IP, format!("{check}{}{check}", "{}".repeat(100_000)));
+    assert_eq!([&crowded["lines"]["requests"], &crowded["lines"]["unreadable"]], [2, 100_000]);
+}
+
+#[test]
+fn a_client_cannot_hide_by_making_its_line_look_like_two() {
+    let headers = r#"200 5 "http://a/[02/Jan/2027:08:00:00 +0000]" "200 OK""#;
+    assert_eq!(report(PER_IP, line_of("192.0.2.1", 0, "GET /", headers))["requests"], 1);
 }
 
 #[test]

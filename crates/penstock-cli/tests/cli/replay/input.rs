@@ -48,6 +48,13 @@ fn what_cannot_be_read_is_an_error_that_says_why() {
 }
 
 #[test]
+fn a_log_in_the_place_of_the_rules_is_pointed_out() {
+    let files = [("access.log", &log(0..1)[..]), ("rules.yaml", PER_IP.as_bytes())];
+    let outcome = crate::command::penstock(&["replay", "access.log", "rules.yaml"], &files);
+    assert!(outcome.err.contains("The rules file comes first"), "{}", outcome.err);
+}
+
+#[test]
 fn any_line_ending_will_do() {
     let clean = String::from_utf8(log(0..3000)).unwrap();
     let expected = report(PER_IP, &clean);

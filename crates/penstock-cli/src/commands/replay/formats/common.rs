@@ -4,6 +4,7 @@
 //! [HOST:PORT] CLIENT IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED-FOR"]]
 //! ```
 
+use std::iter::successors;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, bail, ensure};
@@ -63,11 +64,12 @@ impl Parser {
         let start = loop {
             let Some((before, time, after)) = around_time(unseen) else {
                 let Some(start) = json_at_end(rest) else { return Ok(()) };
-                bail!(Joined { second: rest.len() - start });
+                bail!(Joined { seams: vec![rest.len() - start] });
             };
-            if quoted(after).is_some_and(|(_, rest)| status(rest).is_some())
-                && self.time(time).is_ok()
-            {
+            // A lone space is the gap after a header that a client chose to end with a time.
+            let is_request =
+                |(text, rest): (Quoted<'_>, _)| text.text != b" " && status(rest).is_some();
+            if quoted(after).is_some_and(is_request) && self.time(time).is_ok() {
                 let before = &rest[..rest.len() - unseen.len() + before.len()];
                 break memrchr(b'"', before).map_or(0, |quote| quote + 1);
             }
@@ -75,9 +77,11 @@ impl Parser {
         };
         // Only a closing quote marks the end of the first: `200 5` and `1.2.3.4` run together.
         let (first, second) = rest.split_at(start);
-        let is_closed = start > 0 && memchr_iter(b'"', first).count().is_multiple_of(2);
+        let quotes = successors(quoted(first), |(_, rest)| quoted(rest));
+        let is_closed =
+            matches!(quotes.enumerate().last(), Some((index, (_, []))) if index % 2 == 1);
         ensure!(is_closed && !second.starts_with(b" "), RUN_TOGETHER);
-        bail!(Joined { second: second.len() })
+        bail!(Joined { seams: vec![second.len()] })
     }
 
     #[inline]

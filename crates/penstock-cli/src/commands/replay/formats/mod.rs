@@ -29,12 +29,12 @@ pub(super) struct Options {
     pub(super) caddy_duration: Option<DurationUnit>,
 }
 
-/// Two lines with no newline between them, to be read one by one.
+/// Lines with no newline between them, to be read one by one.
 #[derive(Debug, thiserror::Error)]
-#[error("it is two lines with no newline between them")]
+#[error("it is several lines with no newline between them")]
 pub(super) struct Joined {
-    /// The length of the second. Neither is empty.
-    pub(super) second: usize,
+    /// For each line after the first, how far from the end it begins. No line is empty.
+    pub(super) seams: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -74,12 +74,17 @@ fn parse_json<'a>(
         .unwrap_or_else(|| json_lines::parse(line).map(Line::Check))
 }
 
+/// It finds all the seams at once, since to read what is left at each would take quadratic time.
 fn joined_json(line: &[u8]) -> Option<Joined> {
     let mut objects = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
-    objects.next()?.ok()?;
-    let rest = line[objects.byte_offset()..].trim_ascii_start();
-    let begins_a_line = |byte: &u8| *byte == b'{' || byte.is_ascii_alphanumeric();
-    rest.first().is_some_and(begins_a_line).then_some(Joined { second: rest.len() })
+    // An address such as `::1`, a byte-order mark, or the zeros of a truncated log.
+    let begins_a_line = |byte: &u8| byte.is_ascii_alphanumeric() || b"{:\xEF\0".contains(byte);
+    let (mut seams, mut rest) = (Vec::new(), line);
+    while rest.starts_with(b"{") && matches!(objects.next(), Some(Ok(_))) {
+        rest = line[objects.byte_offset()..].trim_ascii_start();
+        seams.extend(rest.first().is_some_and(begins_a_line).then_some(rest.len()));
+    }
+    (!seams.is_empty()).then_some(Joined { seams })
 }
 
 /// A status, also as a program that has only floats writes it.

@@ -67,10 +67,14 @@ impl Lines {
         self.number
     }
 
-    /// Lends the latest line again as two, of which the second has this `length`.
-    pub(super) fn split(&mut self, length: usize) {
+    /// Lends the latest line again in parts. The `seams` are distances from its end, nearest first.
+    pub(super) fn split(&mut self, seams: Vec<usize>) {
         let Range { start, end } = self.lent;
-        self.parts.extend([end - length..end, start..end - length]);
+        let mut until = end;
+        for from in seams.into_iter().map(|seam| end - seam).chain([start]) {
+            self.parts.push(from..until);
+            until = from;
+        }
     }
 
     #[inline]

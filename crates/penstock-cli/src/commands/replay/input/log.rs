@@ -106,10 +106,11 @@ impl Log {
                     intake.reading.add_no_request();
                     intake.skipped.push((origin, (*why).to_owned()));
                 }
-                Err(error) if let Some(Joined { second }) = error.downcast_ref() => {
-                    let length = second + whole.len() - whole.trim_ascii_end().len();
+                Err(error) if let Some(Joined { seams }) = error.downcast_ref() => {
+                    let space = whole.len() - whole.trim_ascii_end().len();
+                    let seams: Vec<_> = seams.iter().rev().map(|seam| seam + space).collect();
                     drop(parsed);
-                    self.lines.split(length);
+                    self.lines.split(seams);
                     continue;
                 }
                 Err(error) => {
