@@ -62,11 +62,27 @@ fn a_file_of_keys_is_read_as_people_save_it() {
     node.run("tier set vip --from keys.txt");
     assert_eq!(node.tier_of("joined"), "vip");
 
-    for stray in ["c,vip", "# since May", "```", "'c'", "1.23457E+18"] {
+    node.write("keys.txt", "Bearer abc\nauth0|123\n");
+    node.run("tier set vip --from keys.txt");
+    assert_eq!(node.granted(&json!({ "user": "Bearer abc" }), 9), 3);
+
+    let columns = ["c,vip", "c vip", "c，vip", "|c|", "c # since May", "#c", "- c", "[c]"];
+    for stray in columns.into_iter().chain(["```", "'c'", "“c”", "c\u{200b}", "1.23457E+18"]) {
         node.write("keys.txt", format!("b\n{stray}\n"));
         assert_says(&node.refusal("tier set vip --from keys.txt"), "line 2 is not one key");
     }
     assert_eq!(node.tier_of("b"), "default");
+}
+
+#[test]
+fn an_argument_is_trimmed_and_one_that_looks_like_several_keys_gets_a_note() {
+    let node = Node::start("", RULES);
+    node.write("keys.txt", "c\n");
+    for (key, is_noted) in [("a\r", false), ("b,c", true), ("keys.txt", true)] {
+        let outcome = node.try_run(&format!("tier set vip {key}"), &[]);
+        assert_eq!((outcome.succeeded, outcome.err.contains("one key")), (true, is_noted), "{key}");
+    }
+    assert_eq!(node.tier_of("a"), "vip");
 }
 
 #[test]
