@@ -36,7 +36,8 @@ fn wrong_arguments_say_what_is_wrong() {
         ("serve", "<RULES>"),
         ("serve --limit 10/s", "--upstream"),
         ("serve --limit 10/fortnight --upstream http://127.0.0.1:1", "fortnight"),
-        ("serve --limit 10/s --upstream ftp://127.0.0.1:1", "ftp://"),
+        ("serve --limit 10/s --upstream ftp://127.0.0.1:1", "these options: expected a URL"),
+        ("serve --limit 10/s --upstream http://127.0.0.1:1 --listen 1", "to itself"),
         ("serve rules.yaml --limit 10/s", "cannot be used with"),
         ("serve no-such-rules.yaml", "no-such-rules.yaml"),
     ] {

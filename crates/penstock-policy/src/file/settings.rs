@@ -140,8 +140,18 @@ impl Settings {
     pub(super) fn read(file: &Fields<'_, '_>) -> Result<Self> {
         let upstreams = file.read("upstream", |node| node.each(upstream))?.unwrap_or_default();
         let networks = |node: &Node<'_>| node.one_or_many().iter().map(Node::network).collect();
+        let listen = Listen::read(file, !upstreams.is_empty())?;
+        if let Some(gateway) = listen.gateway
+            && upstreams.iter().any(|upstream| leads_to(upstream, gateway))
+        {
+            let message = format!(
+                "the gateway listens on {gateway}, so it would send each request to itself; \
+                 give it or the upstream another port"
+            );
+            return Err(file.fault("upstream", message));
+        }
         Ok(Self {
-            listen: Listen::read(file, !upstreams.is_empty())?,
+            listen,
             workers: file.read("workers", workers)?,
             upstreams,
             upstream_ca: file.read("upstream_ca", serving::path)?,
@@ -285,6 +295,19 @@ fn upstream(node: &Node<'_>) -> Result<Uri> {
         }
         uri => Ok(uri),
     }
+}
+
+/// Whether that can be seen without looking up a name.
+fn leads_to(upstream: &Uri, listener: SocketAddr) -> bool {
+    let usual_port = if upstream.scheme_str() == Some("https") { 443 } else { 80 };
+    let port = upstream.port_u16().unwrap_or(usual_port);
+    let host = upstream.host().unwrap_or_default();
+    socket_address(&format!("{host}:{port}")).is_ok_and(|address| {
+        let is_covered = listener.ip().is_unspecified()
+            && address.ip().is_loopback()
+            && address.is_ipv4() == listener.is_ipv4();
+        port == listener.port() && (address == listener || is_covered)
+    })
 }
 
 fn workers(node: &Node<'_>) -> Result<NonZeroUsize> {

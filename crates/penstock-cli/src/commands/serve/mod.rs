@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use penstock::{Clock, Rate};
 use penstock_policy::Config;
 use serde_json::json;
@@ -61,7 +62,11 @@ impl Args {
         if let Some(folder) = &self.data_dir {
             rules["store"] = json!({ "data_dir": folder });
         }
-        Ok(Config::parse(&format!("{rules:#}"), "the command line")?.into())
+        Config::parse(&rules.to_string(), "").map(Rules::from).map_err(|error| {
+            // The user never saw this file, so a place in it would not help.
+            let (_place, message) = error.summary().split_once(": ").unwrap_or_default();
+            anyhow!("cannot use these options: {message}")
+        })
     }
 }
 
