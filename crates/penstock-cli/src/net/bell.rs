@@ -56,7 +56,7 @@ impl Bell {
     }
 
     /// Calls `poll` only if it has asked to be. It is for what is seldom ready, in a task that is
-    /// often woken. The task must be the same each time.
+    /// often woken. The task must be the same each time, and readiness is reported only once.
     pub(crate) fn poll_if_rung<T>(
         &self,
         task: &Context<'_>,

@@ -18,8 +18,8 @@ impl WaitingRoom {
         Self { capacity, held: Arc::default() }
     }
 
-    /// The longest wait to ask for, if any. A full room asks for none, so that a request which cannot be
-    /// held is refused by its limit, free of charge and with a true retry time.
+    /// The longest wait to ask for: unlimited, or zero if the room is full. A request that cannot be
+    /// held is then refused by its limit, free of charge and with a true retry time.
     #[inline]
     pub(super) fn max_wait(&self) -> Option<Duration> {
         (self.held.load(Ordering::Relaxed) >= self.capacity).then_some(Duration::ZERO)
