@@ -91,7 +91,6 @@ fn a_flood_of_keys_neither_fills_the_disk_nor_forgives_across_a_restart() {
 
     let store = site.open();
     let after = store.stats();
-    // Replaying the flood can grow some shards further, at the expense of its own keys.
     assert!(after.keys > before.keys * 9 / 10, "{before:?} {after:?}");
     assert!(after.bytes < site.max_memory * 101 / 100, "{after:?}");
     assert!((0..2_000).all(|user| remaining(&store, format!("spent {user}"), &hourly) == 0));
@@ -131,4 +130,18 @@ fn restored_logs_take_no_more_memory_than_they_did() {
     let before = store.stats().bytes;
     drop(store);
     assert!(site.open().stats().bytes <= before);
+}
+
+#[test]
+fn with_less_memory_the_shards_restored_last_still_keep_their_exhausted_keys() {
+    let (mut site, hourly) = (Site { max_memory: 2 << 20, ..Site::new() }, limit("5/h"));
+    let store = site.open();
+    let cost = |user| if user < 1_000 { 5 } else { 1 };
+    (0..11_000).for_each(|user| assert!(charge(&store, user, &hourly, cost(user))));
+    drop(store);
+
+    site.max_memory = 1_200_000;
+    let store = site.open();
+    assert_eq!((0..1_000).filter(|user| remaining(&store, user, &hourly) > 0).count(), 0);
+    assert!(store.stats().keys < 11_000 && store.stats().bytes <= site.max_memory);
 }

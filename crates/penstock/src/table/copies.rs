@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::slot::{Record, Rough, Slot};
 use super::slots::SLOT_BYTES;
 use super::{Digest, Shard, Table};
-use crate::algorithm::State;
+use crate::algorithm::{Now, State};
 
 /// What one key has used of one limit, as a store hands it out and takes it back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,9 +28,17 @@ pub struct Layout {
 }
 
 impl Usage {
-    pub(crate) fn digest(&self) -> Digest {
+    fn digest(&self) -> Digest {
         let [place @ .., a, b, c, d] = self.key;
         Digest { place: u64::from_le_bytes(place), check: u32::from_le_bytes([a, b, c, d]) }
+    }
+
+    fn into_record(mut self) -> Record {
+        if let State::Log(log) = &mut self.state {
+            // It must take no more than it did, or a full table would not fit again.
+            log.older.shrink_to_fit();
+        }
+        Record::new(self.digest(), self.state, Rough(self.rank), None)
     }
 }
 
@@ -60,16 +68,10 @@ impl Shard {
     }
 
     /// Replaces what is known of a key. False if there is no room for it.
-    pub(crate) fn restore(&mut self, mut usage: Usage) -> bool {
-        let key = usage.digest();
+    fn restore(&mut self, key: Digest, record: Record) -> bool {
         if let Some(index) = self.slots.find(key) {
             self.remove(index);
         }
-        if let State::Log(log) = &mut usage.state {
-            // It must take no more than it did, or a full table would not fit again.
-            log.older.shrink_to_fit();
-        }
-        let record = Record::new(key, usage.state, Rough(usage.rank), None);
         if !self.lasts(&record.slot) {
             return true;
         }
@@ -96,6 +98,35 @@ impl<E> Table<E> {
     pub(crate) fn layout(&self) -> Layout {
         let slots = self.hints.iter().map(|hint| hint.capacity.load(Relaxed) as u64).collect();
         Layout { max_memory: self.shared.max_memory as u64, slots }
+    }
+
+    /// Takes back saved usage, and returns how many found no room.
+    pub(crate) fn restore(&self, usages: Vec<Usage>, now: Now) -> usize {
+        let (mut usages, mut left_out, mut can_evict) = (usages.into_iter(), 0, true);
+        while let Some(usage) = usages.next() {
+            if let Some(soon) = usages.as_slice().get(8) {
+                self.prefetch(soon.digest());
+            }
+            let (key, record) = (usage.digest(), usage.into_record());
+            can_evict = can_evict && self.evict_anywhere(key, record.heap_bytes());
+            let shard = &mut self.lock(self.shard_of(key)).shard;
+            shard.advance_to(now);
+            left_out += usize::from(!shard.restore(key, record));
+        }
+        left_out
+    }
+
+    /// Evicts until `bytes` more will fit, and says whether they do. Usage comes back shard by
+    /// shard, so when memory runs out, that of `key` may have nothing yet to give up.
+    fn evict_anywhere(&self, key: Digest, bytes: usize) -> bool {
+        // An odd stride reaches every shard, in an order that differs from key to key.
+        let (count, stride) = (self.shards.len(), key.check as usize | 1);
+        let is_tight = |shard: &Shard| shard.shared.is_over(bytes);
+        !self.shared.is_over(bytes)
+            || (1..=count).any(|step| {
+                let index = (self.shard_of(key) + step * (stride % count)) % count;
+                self.lock(index).shard.evict_while(key, is_tight)
+            })
     }
 
     /// Gives each empty shard its slots at once. Otherwise those that are filled first would take

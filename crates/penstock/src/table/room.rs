@@ -137,7 +137,7 @@ impl Shard {
     }
 
     /// Evicts neighbours of `key` while the shard is `tight`. False if it still is.
-    fn evict_while(&mut self, key: Digest, tight: impl Fn(&Self) -> bool) -> bool {
+    pub(super) fn evict_while(&mut self, key: Digest, tight: impl Fn(&Self) -> bool) -> bool {
         for _ in 0..MOST_EVICTIONS {
             if !tight(self) {
                 return true;

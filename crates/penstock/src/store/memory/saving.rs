@@ -49,16 +49,7 @@ impl MemoryStore {
     /// Takes back usage that a store with the same secret and time lines handed out. Later usage
     /// of a key replaces earlier. Returns how many found no room.
     pub fn restore(&self, usages: Vec<Usage>) -> usize {
-        let (now, mut usages, mut left_out) = (self.clock.now(), usages.into_iter(), 0);
-        while let Some(usage) = usages.next() {
-            if let Some(soon) = usages.as_slice().get(8) {
-                self.table.prefetch(soon.digest());
-            }
-            let shard = &mut self.table.lock(self.table.shard_of(usage.digest())).shard;
-            shard.advance_to(now);
-            left_out += usize::from(!shard.restore(usage));
-        }
-        left_out
+        self.table.restore(usages, self.clock.now())
     }
 
     /// The keys are all of one part.
