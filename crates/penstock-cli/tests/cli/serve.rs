@@ -113,8 +113,8 @@ fn sigterm_finishes_what_is_under_way_and_takes_no_more() {
     assert!(!server.has_exited());
 
     release.send(()).unwrap();
-    let response = busy.receive().unwrap();
-    assert_eq!((response.text(), response.header("connection")), ("done", Some("close")));
+    assert_eq!(busy.receive().unwrap().text(), "done");
+    assert!(busy.until_closed().is_empty());
     assert!(server.wait().success());
 }
 
