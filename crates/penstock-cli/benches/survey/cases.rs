@@ -1,6 +1,6 @@
 //! The inputs: a plain baseline, and cases that each differ from it in one thing.
 
-use Interface::{Attribute, Auth, Gateway, Grpc, Http, Layer, Library, Resp, Sales};
+use Interface::{Attribute, Auth, Gateway, Grpc, Http, Layer, Library, Replay, Resp, Sales};
 use penstock_harness::load::scatter;
 
 pub(crate) const WARM_KEYS: u64 = 10_000;
@@ -17,21 +17,32 @@ pub(crate) enum Interface {
     Grpc,
     Resp,
     Sales,
+    Replay,
 }
 
 impl Interface {
     pub(crate) fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
+
+    /// The attribute that holds its key.
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Layer | Gateway | Auth => "header.x-api-key",
+            Sales => "buyer",
+            _ => "user",
+        }
+    }
 }
 
-const EVERY: &[Interface] = &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Sales];
-/// One for each kind of table: the library's own, a store's in process, and a server's.
-const TABLES: &[Interface] = &[Library, Layer, Http];
-const WITH_RULES: &[Interface] = &[Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Sales];
+const EVERY: &[Interface] =
+    &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Sales, Replay];
+const WITH_RULES: &[Interface] = EVERY.split_at(1).1;
+const BUT_REPLAY: &[Interface] = EVERY.split_at(EVERY.len() - 1).0;
 const SERVED: &[Interface] = &[Gateway, Http, Auth, Grpc, Resp, Sales];
 /// A buyer's name has at most 256 bytes.
-const BUT_SALES: &[Interface] = &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp];
+const BUT_SALES: &[Interface] =
+    &[Library, Layer, Attribute, Gateway, Http, Auth, Grpc, Resp, Replay];
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -65,27 +76,21 @@ const BASELINE: Case = Case {
     max_memory: None,
 };
 
-const NEW_KEYS: Case = Case { interfaces: TABLES, key_of: |n| WARM_KEYS + n, ..BASELINE };
+const NEW_KEYS: Case = Case { key_of: |n| WARM_KEYS + n, ..BASELINE };
 
 pub(crate) const ALL: &[Case] = &[
     BASELINE,
-    Case { name: "10 keys", interfaces: TABLES, key_of: |n| scatter(n, 10), ..BASELINE },
+    Case { name: "10 keys", key_of: |n| scatter(n, 10), ..BASELINE },
     Case {
         name: "10 million keys",
-        interfaces: &[Library, Http],
         key_of: |n| scatter(n, MANY_KEYS),
         known_keys: MANY_KEYS,
         ..BASELINE
     },
     Case { name: "2 KiB keys", interfaces: BUT_SALES, stem: ("eyJhbGci", 254), ..BASELINE },
-    Case { name: "non-ASCII keys", interfaces: SERVED, stem: ("用户É🔑", 4), ..BASELINE },
+    Case { name: "non-ASCII keys", stem: ("用户É🔑", 4), ..BASELINE },
     // Each doubling of a key's rank halves its share, as in Zipf's law.
-    Case {
-        name: "skewed keys",
-        interfaces: TABLES,
-        key_of: |n| scatter(n, 1 << (n % 14)),
-        ..BASELINE
-    },
+    Case { name: "skewed keys", key_of: |n| scatter(n, 1 << (n % 14)), ..BASELINE },
     Case {
         name: "90% refused",
         key_of: |n| if n % 10 == 0 { WARM_KEYS + n } else { scatter(n, WARM_KEYS) },
@@ -94,7 +99,7 @@ pub(crate) const ALL: &[Case] = &[
         ..BASELINE
     },
     Case { name: "key churn", limit: "10/100ms", ..NEW_KEYS },
-    Case { name: "full table", max_memory: Some(1 << 18), ..NEW_KEYS },
+    Case { name: "full table", interfaces: BUT_REPLAY, max_memory: Some(1 << 18), ..NEW_KEYS },
     Case { name: "1,000 rules", interfaces: WITH_RULES, rules: 1000, ..BASELINE },
     Case { name: "1 connection", interfaces: SERVED, connections: 1, ..BASELINE },
     Case { name: "5,000 connections", interfaces: SERVED, connections: 5000, ..BASELINE },
@@ -103,12 +108,8 @@ pub(crate) const ALL: &[Case] = &[
 impl Case {
     /// The `rules` of a file. One applies, and the others are about other requests.
     pub(crate) fn rules(&self, interface: Interface) -> String {
-        let own = match interface {
-            Layer | Gateway | Auth => "key: header.x-api-key",
-            Attribute => "key: user, match: { resource: survey }",
-            Sales => "key: buyer",
-            _ => "key: user",
-        };
+        let only = if interface == Attribute { ", match: { resource: survey }" } else { "" };
+        let own = format!("key: {}{only}", interface.key());
         let other = |n| {
             let condition = match n % 5 {
                 0 => format!("path: '/api/v{n}/items/{{id}}'"),

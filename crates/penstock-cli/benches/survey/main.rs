@@ -6,6 +6,7 @@
 
 mod cases;
 mod in_process;
+mod replay;
 mod served;
 #[path = "../support/mod.rs"]
 mod support;
@@ -43,7 +44,8 @@ fn main() {
         for store in ["embedded", "redis"] {
             for &interface in case.interfaces {
                 let name = format!("{}, {}, {store}", case.name, interface.name());
-                if wanted(&name) && (store == "embedded" || case.max_memory.is_none()) {
+                let needs_no_redis = case.max_memory.is_some() || interface == Interface::Replay;
+                if wanted(&name) && (store == "embedded" || !needs_no_redis) {
                     let redis = (store == "redis").then(|| &*redis);
                     println!("{name:<44} {}", Trial { case, interface, redis }.run());
                 }
@@ -66,6 +68,7 @@ impl Trial<'_> {
     fn run(self) -> String {
         match self.interface {
             Interface::Library | Interface::Layer | Interface::Attribute => in_process::run(self),
+            Interface::Replay => replay::run(self),
             _ => served::run(self),
         }
     }
@@ -110,9 +113,13 @@ impl Trial<'_> {
         format!("mean {:>7.3} µs (Redis {redis:>5.2})", ours + redis)
     }
 
+    fn check_refusals(self, refused: u64, requests: u64) {
+        let share = refused as f64 / requests as f64;
+        assert!((share - self.case.refused).abs() < 0.05, "a share of {share} was refused");
+    }
+
     fn line(self, requests: u64, cost: &str, seen: &Seen) -> String {
-        let refused = seen.refused as f64 / requests as f64;
-        assert!((refused - self.case.refused).abs() < 0.05, "a share of {refused} was refused");
+        self.check_refusals(seen.refused, requests);
         format!("{cost}, p99 {:>9.1} µs, worst {:>8.0} µs", micros(seen.p99), micros(seen.worst))
     }
 }

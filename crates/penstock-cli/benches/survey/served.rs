@@ -24,8 +24,10 @@ pub(crate) fn run(trial: Trial<'_>) -> String {
         (None, None) => String::new(),
     };
     let (address, admin) = (free_address(), free_address());
-    let listen =
-        format!("listen: {{ {}: '{address}', admin: '{admin}' }}", wire::listener(interface));
+    let listener = wire::listener(interface);
+    let api = if listener == "api" { address } else { free_address() };
+    let own = if api == address { String::new() } else { format!("{listener}: '{address}', ") };
+    let listen = format!("listen: {{ {own}api: '{api}', admin: '{admin}' }}");
     let upstream = upstream.as_ref().map_or("", |(_, setting)| setting);
     let file = [&listen, &store, upstream, &case.rules(interface)].join("\n");
     let (server, _folder) = support::launch(&file, admin, &[]);
@@ -34,7 +36,7 @@ pub(crate) fn run(trial: Trial<'_>) -> String {
         let created = Wire::connect(admin).request("PUT", "/v1/sales/s", &[], r#"{"stock":1}"#);
         assert_eq!(created.status(), 200);
     }
-    fill(trial, address);
+    fill(trial, address, api);
 
     let (mut load, mut speller) =
         (wire::connect(interface, address, case.connections), case.speller());
@@ -55,7 +57,7 @@ pub(crate) fn run(trial: Trial<'_>) -> String {
 }
 
 /// Gives the known keys some usage.
-fn fill(trial: Trial<'_>, address: SocketAddr) {
+fn fill(trial: Trial<'_>, address: SocketAddr, api: SocketAddr) {
     let (keys, interface, mut speller) =
         (trial.keys_to_fill(), trial.interface, trial.case.speller());
     if keys <= WARM_KEYS {
@@ -63,16 +65,16 @@ fn fill(trial: Trial<'_>, address: SocketAddr) {
         load.run(keys, |n, out| wire::write(interface, n, speller.spell(n % keys), out));
         return;
     }
-    assert_eq!(interface, Interface::Http, "only batches are quick enough for so many");
+    // Only batches are quick enough for so many.
     let batch = |n, out: &mut _| {
         let mut json = Vec::new();
         for key in n * BATCH..(n + 1) * BATCH {
             let before = if json.is_empty() { '[' } else { ',' };
-            write!(json, r#"{before}{{"attributes":{{"user":"{}"}}}}"#, speller.spell(key))
-                .unwrap();
+            let (name, key) = (interface.key(), speller.spell(key));
+            write!(json, r#"{before}{{"attributes":{{"{name}":"{key}"}}}}"#).unwrap();
         }
         json.push(b']');
         post(out, "/v1/check/batch", str::from_utf8(&json).unwrap());
     };
-    Load::connect(address, 4, load::http).run(keys / BATCH, batch).all(200);
+    Load::connect(api, 4, load::http).run(keys / BATCH, batch).all(200);
 }
