@@ -63,7 +63,7 @@ impl Outline {
     }
 
     /// Forgets what has left, and adds permits: to the newest entry if they `join` it. Returns the
-    /// bytes by which the heap grew.
+    /// bytes by which the heap grew. A log that is left with one entry gives its memory back.
     #[inline(always)]
     pub(super) fn record(
         &mut self,
@@ -72,13 +72,15 @@ impl Outline {
         (leaves, permits): (u64, u64),
         join: impl FnOnce(u64) -> bool,
     ) -> isize {
+        let mut had_older = false;
         if now >= self.first {
+            had_older = self.first < self.last;
             if now < self.last {
                 self.permits -= older.forget(now);
                 self.find_first(older);
             }
             if now >= self.last || self.permits == 0 {
-                let grown = if self.first < self.last { older.clear() } else { 0 };
+                let grown = if had_older { older.clear() } else { 0 };
                 *self = Self { first: leaves, last: leaves, permits };
                 return grown;
             }
@@ -88,6 +90,7 @@ impl Outline {
             grown = older.close(self.last, self.permits);
         } else if self.first == self.last {
             self.first = leaves;
+            grown = if had_older { older.clear() } else { 0 };
         }
         (self.last, self.permits) = (leaves, self.permits + permits);
         grown

@@ -123,7 +123,9 @@ impl Record {
                     (u32::try_from(log.outline.permits), log.outline.last - log.outline.first) =>
             {
                 let (span_high, span_low) = span(&log.outline);
-                older = log.older;
+                if log.outline.first < log.outline.last {
+                    older = log.older;
+                }
                 Slot::Log { span_high, full, key, last: log.outline.last, span_low, permits }
             }
             state => {
@@ -176,6 +178,12 @@ impl Slot {
             | Self::Held { key, .. }
             | Self::Large { key, .. } => Some(key.digest()),
         }
+    }
+
+    /// Whether it is a log of several entries. The others need no trip to their [`Older`].
+    #[inline(always)]
+    pub(super) fn has_older(&self) -> bool {
+        matches!(*self, Self::Log { span_high, span_low, .. } if (span_high, span_low) != (0, 0))
     }
 
     pub(super) fn full(&self) -> Rough {

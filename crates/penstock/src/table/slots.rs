@@ -69,7 +69,7 @@ impl Slots {
 
     pub(super) fn copy(&self, index: usize) -> Record {
         let slot = self.slots[index].clone();
-        let older = if let Slot::Log { .. } = slot { self.older(index) } else { None };
+        let older = if slot.has_older() { self.older(index) } else { None };
         Record { slot, older: older.cloned().unwrap_or_default() }
     }
 
@@ -77,16 +77,16 @@ impl Slots {
     #[inline]
     pub(super) fn take(&mut self, index: usize) -> Record {
         let slot = std::mem::take(&mut self.slots[index]);
-        let older = if let Slot::Log { .. } = slot { self.older.get_mut(index) } else { None };
+        let older = if slot.has_older() { self.older.get_mut(index) } else { None };
         Record { slot, older: older.map(std::mem::take).unwrap_or_default() }
     }
 
     #[inline]
     pub(super) fn put(&mut self, index: usize, Record { slot, older }: Record) {
-        if let Slot::Log { .. } = slot {
-            if self.older.is_empty() {
-                self.older = filled(self.capacity());
-            }
+        if matches!(slot, Slot::Log { .. }) && self.older.is_empty() {
+            self.older = filled(self.capacity());
+        }
+        if slot.has_older() {
             self.older[index] = older;
         }
         self.slots[index] = slot;

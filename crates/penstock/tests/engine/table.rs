@@ -60,6 +60,29 @@ fn a_log_answers_the_same_whether_or_not_its_numbers_fit_a_slot() {
 }
 
 #[test]
+fn logs_that_grow_and_shrink_leave_no_memory_counted() {
+    let (limiter, time) = capped(Limit::of("40/s").slices(penstock::Slices::Count(4)), 1 << 16);
+    let sweep = || {
+        for _ in 0..20 {
+            time.advance(seconds(5));
+            _ = limiter.peek("other");
+        }
+        (limiter.stats().keys, limiter.stats().bytes)
+    };
+    assert!(limiter.check("first").is_allowed());
+    let (empty, mut random) = (sweep(), fastrand::Rng::with_seed(9));
+    for _ in 0..20_000 {
+        time.advance(Duration::from_millis([0, 3, 40, 400][random.usize(..4)]));
+        let key = random.u8(..5);
+        match random.u8(..8) {
+            0 => limiter.reserve(&key, 2).now().into_iter().for_each(|held| held.cancel()),
+            _ => _ = limiter.check(&key),
+        }
+    }
+    assert_eq!(sweep(), empty);
+}
+
+#[test]
 fn keys_that_look_alike_stay_apart() {
     let (limiter, _) = capped("1/min", 1 << 30);
     assert!(
