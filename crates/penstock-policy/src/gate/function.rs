@@ -12,12 +12,33 @@ use smallvec::SmallVec;
 use super::{Gate, Verdict};
 use crate::matching::RESOURCE;
 use crate::policy::IfMissing;
-use crate::{Ask, Kind, Name, Policy, Rule, Via};
+use crate::{Ask, Attributes, Kind, Name, Policy, Rule, Values, Via};
 
 /// An empty value would count as a missing one, and so escape its rule.
 const EMPTY: &[u8] = b"\"\"";
 
-type Text = SmallVec<[u8; 64]>;
+struct CallAttributes<'a> {
+    call: Call<'a>,
+    /// The values of the key's parts, end to end, and where each ends.
+    text: SmallVec<[u8; 128]>,
+    ends: SmallVec<[usize; 4]>,
+}
+
+impl Attributes for CallAttributes<'_> {
+    fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
+        let is_named = |key: &str| key.len() == name.as_str().len() && name.is(key);
+        if is_named(RESOURCE) {
+            found.push(self.call.resource.as_bytes());
+        }
+        let mut start = 0;
+        for (&(key, _), &end) in self.call.keys.iter().zip(&self.ends) {
+            if is_named(key) {
+                found.push(&self.text[start..end]);
+            }
+            start = end;
+        }
+    }
+}
 
 impl Rules for Gate {
     fn admit(&self, call: Call<'_>) -> Pending<'static, Result<Admission, Refused>> {
@@ -27,17 +48,17 @@ impl Rules for Gate {
                 problem,
             }));
         }
-        let mut attributes = SmallVec::<[(&str, Text); 3]>::new();
-        attributes.push((RESOURCE, Text::from_slice(call.resource.as_bytes())));
-        for &(name, value) in call.keys {
-            let mut text = Text::new();
-            if write!(text, "{value}").is_err() || text.is_empty() {
-                text = Text::from_slice(EMPTY);
+        let mut attributes = CallAttributes { call, text: SmallVec::new(), ends: SmallVec::new() };
+        for (_, value) in call.keys {
+            let (text, start) = (&mut attributes.text, attributes.ends.last().map_or(0, |&it| it));
+            if write!(text, "{value}").is_err() || text.len() == start {
+                text.truncate(start);
+                text.extend_from_slice(EMPTY);
             }
-            attributes.push((name, text));
+            attributes.ends.push(text.len());
         }
         let resource = call.resource;
-        match self.admit(&*attributes, Ask::via(Via::Function).cost(call.cost)).now() {
+        match self.admit(&attributes, Ask::via(Via::Function).cost(call.cost)).now() {
             Ok(verdict) => Pending::ready(admission(verdict, resource)),
             Err(verdict) => Pending::new(async move { admission(verdict.await, resource) }),
         }
