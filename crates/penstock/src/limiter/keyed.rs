@@ -145,14 +145,18 @@ impl KeyedLimiter {
             let mut len = 0;
             for (entry, (key, cost)) in chunk.iter_mut().zip(&mut requests) {
                 *entry = (hasher.digest(&key), cost);
-                table.prefetch(entry.0);
+                table.prefetch_slots(entry.0);
                 len += 1;
             }
             if len == 0 {
                 return decisions;
             }
+            // A lock that is fetched much earlier is often taken away by another thread.
+            let mut soon = chunk[..len].iter().map(|&(key, _)| table.prefetch_shard(key));
+            soon.by_ref().take(BATCH / 8).for_each(drop);
             let now = clock.steady();
             for &(key, cost) in &chunk[..len] {
+                soon.next();
                 let mut locked = table.lock(table.shard_of(key));
                 locked.shard.now.advance_steady(now);
                 decisions.push(decide(&mut locked, clock, key, Ask::charge(cost)));

@@ -34,7 +34,7 @@ use slot::Slot;
 
 pub(crate) const DEFAULT_MAX_MEMORY: usize = 1 << 30;
 /// How many keys of a batch are fetched from memory together.
-pub(crate) const BATCH: usize = 32;
+pub(crate) const BATCH: usize = 64;
 /// Each of these periods of time earns the sweep of so many slots, up to a most for one call.
 const SWEEP_EVERY: u64 = 1_000;
 const SWEEP_SLOTS: usize = 128;
@@ -157,9 +157,21 @@ impl<E> Table<E> {
     /// Starts fetching what a decision on `key` will need, and returns its shard.
     #[inline(always)]
     pub(crate) fn prefetch(&self, key: Digest) -> &Lock<Locked<E>> {
-        let index = self.shard_of(key);
-        let (shard, hint) = (&self.shards[index].0, &self.hints[index]);
+        let shard = self.prefetch_shard(key);
+        self.prefetch_slots(key);
+        shard
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_shard(&self, key: Digest) -> &Lock<Locked<E>> {
+        let shard = &self.shards[self.shard_of(key)].0;
         prefetch::<0>(std::ptr::from_ref(shard).addr());
+        shard
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_slots(&self, key: Digest) {
+        let Some(hint) = self.hints.get(self.shard_of(key)) else { return };
         let capacity = hint.capacity.load(Relaxed);
         let home = slots::home(key, capacity);
         let address = hint.address.load(Relaxed).wrapping_add(home.wrapping_mul(size_of::<Slot>()));
@@ -169,7 +181,6 @@ impl<E> Table<E> {
             prefetch::<64>(address);
             prefetch::<128>(address);
         }
-        shard
     }
 
     /// Locks a shard. Whoever needs several takes them in rising order.

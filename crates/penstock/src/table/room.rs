@@ -18,7 +18,7 @@ const FEW: usize = 1024;
 pub(super) const SPARSE: usize = FEW * 3;
 
 /// The fewest slots of a shard. In a small table, a key is then nearly always where its search begins.
-const LEAST: usize = 32;
+const LEAST: usize = 64;
 
 /// The slots to give `keys`: few enough that a key of a large table costs under 64 bytes.
 fn capacity_for(keys: usize) -> usize {

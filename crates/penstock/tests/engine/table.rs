@@ -137,7 +137,7 @@ fn idle_keys_go_away_in_small_steps() {
         }
         let stats = limiter.stats();
         assert_eq!((stats.keys, stats.evictions), (0, 0));
-        assert!(stats.bytes < full / 10, "{stats:?}");
+        assert!(stats.bytes < full / 5, "{stats:?}");
     }
 }
 
