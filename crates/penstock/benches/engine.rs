@@ -118,7 +118,7 @@ fn keyed(keys: usize, size: &str, goal: f64) {
             (0..keys).all(|index| limiter.check_n(&key(index), first.get().into()).is_allowed())
         );
         if is_sliding {
-            // A charge in a second slice gives each key a log, which is the slower case.
+            // A charge in a second slice gives each key a log of several entries.
             std::thread::sleep(Duration::from_secs(1));
             assert!((0..keys).all(|index| limiter.check(&key(index)).is_allowed()));
         }

@@ -26,13 +26,12 @@ struct CallAttributes<'a> {
 
 impl Attributes for CallAttributes<'_> {
     fn values<'a>(&'a self, name: &Name, found: &mut Values<'a>) {
-        let is_named = |key: &str| key.len() == name.as_str().len() && name.is(key);
-        if is_named(RESOURCE) {
+        if name.is(RESOURCE) {
             found.push(self.call.resource.as_bytes());
         }
         let mut start = 0;
         for (&(key, _), &end) in self.call.keys.iter().zip(&self.ends) {
-            if is_named(key) {
+            if name.is(key) {
                 found.push(&self.text[start..end]);
             }
             start = end;

@@ -147,6 +147,7 @@ impl Round {
             findings.limits.extend(answers().map(|(charge, claim)| (charge.place, claim.decision)));
             let (rule, mut in_shadow) = (&policy.rules[group[0].place.rule as usize], None);
             let overall = if rule.shadow { &mut in_shadow } else { &mut findings.governing };
+            // `governing` would say the same of one claim, but writing it here is measurably quicker.
             match &request.claims[..] {
                 [only] => *overall = Some((0, only.decision)),
                 claims => *overall = governing(claims),

@@ -9,7 +9,7 @@ use super::desk::{Desk, Usage};
 use super::line::Wakers;
 use super::target::Target;
 use super::terms::Terms;
-use crate::algorithm::{Ask, Change, Effect, Now, Patience, Receipt, decide_together};
+use crate::algorithm::{Ask, Change, Effect, Patience, Receipt, decide_together};
 use crate::clock::micros;
 use crate::lock::Guard;
 use crate::table::{Account, BATCH, DEFAULT_MAX_MEMORY, Digest, KeyHasher, Locked, Shard, Table};
@@ -295,24 +295,16 @@ impl KeyedLimiter {
 
     pub(super) fn serve<R>(&self, key: Digest, work: impl FnOnce(&mut Desk<'_>) -> R) -> R {
         let mut wakers = Wakers::default();
-        let (mut locked, now) = self.lock(key);
-        let Locked { extra: terms, shard } = &mut *locked;
+        let Locked { extra: terms, shard } = &mut *self.0.lock(key);
+        let now = shard.now.advance_calendar(&self.0.clock);
         terms.serve(key, now, shard, &mut wakers, work)
     }
 
     fn set_own_limits(&self, key: Digest, limits: Option<Limits>) {
         let mut wakers = Wakers::default();
-        let (mut locked, now) = self.lock(key);
-        let Locked { extra: terms, shard } = &mut *locked;
+        let Locked { extra: terms, shard } = &mut *self.0.lock(key);
+        let now = shard.now.advance_calendar(&self.0.clock);
         terms.set_own_limits(key, limits, now, shard, &mut wakers);
-    }
-
-    /// Locks the shard of `key`, and tells it the time.
-    #[inline(always)]
-    fn lock(&self, key: Digest) -> (Guard<'_, Locked<Terms>>, Now) {
-        let mut locked = self.0.lock(key);
-        let now = locked.shard.now.advance_calendar(&self.0.clock);
-        (locked, now)
     }
 }
 

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::channel::Channel;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::client::conn::http2::SendRequest;
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use penstock_harness::http::Origin;
@@ -152,6 +153,11 @@ fn clients_that_do_not_read_cannot_stall_the_calls_of_others() {
     });
 }
 
+async fn get_root(client: &mut SendRequest<Full<Bytes>>) -> Response<Incoming> {
+    let request = Request::get("http://localhost/").body(Full::default());
+    client.send_request(request.unwrap()).await.unwrap()
+}
+
 #[test]
 fn an_unread_response_loses_its_slot_however_busy_the_connection_is() {
     let origin = Origin::answering(|_, wire| {
@@ -162,10 +168,7 @@ fn an_unread_response_loses_its_slot_however_busy_the_connection_is() {
     let server = Setup::gateway(&origin, rules).start();
     in_time(async {
         let mut client = http2::over(stream_to(&server).await).await;
-        let mut get = async || {
-            let request = Request::get("http://localhost/").body(Full::<Bytes>::default());
-            client.send_request(request.unwrap()).await.unwrap()
-        };
+        let mut get = async || get_root(&mut client).await;
         let unread = get().await;
         while get().await.status() == 429 {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -181,10 +184,7 @@ fn streams_count_as_connections_and_one_too_many_is_refused_for_free() {
     let server = Setup::gateway(&origin, rules).start();
     in_time(async {
         let mut client = http2::over(stream_to(&server).await).await;
-        let mut get = async || {
-            let request = Request::get("http://localhost/").body(Full::<Bytes>::default());
-            client.send_request(request.unwrap()).await.unwrap()
-        };
+        let mut get = async || get_root(&mut client).await;
         let mut open = vec![get().await, get().await, get().await];
         assert!(open.iter().all(|response| response.status() == 200));
         let refusal = get().await;
